@@ -1,0 +1,42 @@
+"""Train TorchGeo segmentation models on incomplete map labels."""
+
+import logging
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .data.demo import DemoDataModule as DemoDataModule
+    from .data.module import SceneDataModule as SceneDataModule
+    from .errors import InputError as InputError
+    from .methods.o2c import online_object_correction as online_object_correction
+    from .methods.teacher import MeanTeacherWrapper as MeanTeacherWrapper
+    from .methods.triggers import ACTTracker as ACTTracker
+    from .tasks.aio2 import AIO2Segmentation as AIO2Segmentation
+    from .tasks.export import ExportCorrections as ExportCorrections
+    from .tasks.predict import WritePredictions as WritePredictions
+    from .tasks.rewind import find_nearest_checkpoint as find_nearest_checkpoint
+
+# Names load on first use, because importing TorchGeo takes seconds.
+_HOMES = {
+    'ACTTracker': 'methods.triggers',
+    'AIO2Segmentation': 'tasks.aio2',
+    'DemoDataModule': 'data.demo',
+    'ExportCorrections': 'tasks.export',
+    'InputError': 'errors',
+    'MeanTeacherWrapper': 'methods.teacher',
+    'SceneDataModule': 'data.module',
+    'WritePredictions': 'tasks.predict',
+    'find_nearest_checkpoint': 'tasks.rewind',
+    'online_object_correction': 'methods.o2c',
+}
+__all__ = list(_HOMES)
+
+# The `torchgeo` command sets up no logging, and users must see what was read and decided.
+logging.getLogger(__name__).setLevel(logging.INFO)
+logging.getLogger(__name__).addHandler(logging.StreamHandler())
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+    return getattr(import_module(f'.{_HOMES[name]}', __name__), name)

@@ -1,0 +1,1 @@
+"""Map files: reading, repairing and writing them, free of torch."""

@@ -1,0 +1,253 @@
+"""Online object-wise correction (O2C): which objects the labels miss, and the mended targets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from .components import label_components
+from .morphology import box_count, dilate, opening
+
+Conflict = Literal['priority_order', 'teacher_confidence']
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What may be added, and over what.
+
+    Attributes:
+        classes: The classes to add, in order of priority.
+        background_class: The only class whose pixels may change. With None, those of
+            *classes* may.
+        threshold: The score above which a pixel belongs to a predicted object.
+        conflict_resolution: Which class gets a pixel that several propose.
+        ignore_index: The label of pixels that never change.
+    """
+
+    classes: Sequence[int]
+    background_class: int | None = None
+    threshold: float = 0.5
+    conflict_resolution: Conflict = 'priority_order'
+    ignore_index: int | None = 255
+
+    def check(self, num_classes: int) -> None:
+        """Refuse a rule that is out of range, or under which no pixel could change."""
+        classes, background = list(self.classes), self.background_class
+        usable = set(range(min(num_classes, 255))) - {self.ignore_index}
+        span = f'classes from 0 to {num_classes - 1} that are not ignored'
+        if not classes or not set(classes) <= usable or len(set(classes)) < len(classes):
+            raise InputError(f'classes_to_correct={classes} must list different {span}.')
+        if background is not None and background not in usable:
+            raise InputError(f'background_class={background} must be one of the {span}.')
+        if background in classes:
+            raise InputError(
+                f'classes_to_correct={classes} holds background_class={background}, over which '
+                'objects are added. Take it out of the list.'
+            )
+        if background is None and len(classes) == 1:
+            raise InputError(
+                f'With classes_to_correct={classes} and no background_class no pixel can change. '
+                'Set background_class to the class that missed objects were left as.'
+            )
+        if not 0 < self.threshold < 1:
+            raise InputError(f'o2c_threshold={self.threshold} must be between 0 and 1.')
+        if self.conflict_resolution not in get_args(Conflict):
+            raise InputError(
+                f'conflict_resolution={self.conflict_resolution!r} must be one of '
+                f'{get_args(Conflict)}.'
+            )
+
+    @property
+    def replaceable(self) -> Sequence[int]:
+        """The given classes whose pixels may change."""
+        return self.classes if self.background_class is None else [self.background_class]
+
+
+class Missed(NamedTuple):
+    """What :func:`missed_objects` finds. Maps are ``(B, H, W)``.
+
+    Attributes:
+        added: uint8; 1 + the class to add, or 0.
+        free: The pixels that were allowed to change.
+        objects: The number of objects added, for each of the rule's classes. Cutting does
+            not count them.
+    """
+
+    added: Tensor
+    free: Tensor
+    objects: Tensor | None
+
+
+def missed_objects(
+    labels: Tensor,
+    scores: Tensor,
+    rule: Rule,
+    fixed: Tensor | None = None,
+    *,
+    cut_radius: int | None = None,
+) -> Missed:
+    """Find the predicted objects that the labels lack.
+
+    Args:
+        labels: Given classes, ``(B, H, W)``.
+        scores: Class scores, ``(B, C, H, W)``.
+        rule: What may be added over what.
+        fixed: Pixels that must not change, ``(B, H, W)``.
+        cut_radius: What becomes of a prediction that overlaps a label of its class. With
+            None it is dropped, as in the paper. Otherwise the label is cut out of it, and so
+            are slivers along the cut in which no box of this radius fits. A pixel's result
+            then depends on nothing further away than :func:`cut_reach`.
+    """
+    given = labels if labels.dtype == torch.uint8 else labels.to(torch.int16)
+    labelled = [given == c for c in rule.classes]
+    free = torch.zeros_like(labelled[0])
+    for c in rule.replaceable:
+        free |= given == c
+    if fixed is not None:
+        fixed = fixed.bool()
+        free &= ~fixed
+    predicted = [scores[:, c] > rule.threshold for c in rule.classes]
+
+    if cut_radius is not None:
+        taken = labelled if fixed is None else [mask | fixed for mask in labelled]
+        cut = [_cut(p, t, cut_radius) for p, t in zip(predicted, taken, strict=True)]
+        return Missed(_settle(cut, scores, rule) * free, free, None)
+
+    codes = _planes(predicted, rule)
+    ids, count = label_components(codes)
+    overlap = torch.zeros_like(codes)
+    for index, (c, mask) in enumerate(zip(rule.classes, labelled, strict=True)):
+        overlap[index % len(codes)].add_((predicted[index] & mask).view(torch.uint8), alpha=c + 1)
+    keep = ~_class_by_id(ids, count, overlap).bool()
+    kept = codes * keep.index_select(0, ids.flatten()).view_as(codes)
+    added = (kept[0] if len(kept) == 1 else _settle(list(kept.bool()), scores, rule)) * free
+    won = added[None] if len(kept) == 1 else kept * (kept == added)
+    classes = _class_by_id(ids, count, won)
+    return Missed(added, free, torch.stack([(classes == c + 1).sum() for c in rule.classes]))
+
+
+def cut_reach(cut_radius: int) -> int:
+    """Return how many pixels around it decide a pixel's fate when labels are cut out."""
+    return 2 * cut_radius + 1
+
+
+def _cut(predicted: Tensor, taken: Tensor, radius: int) -> Tensor:
+    rest = predicted & ~taken
+    # Away from labels nothing is a sliver, so small and thin objects stay whole there.
+    return opening(rest, radius) | (rest & ~dilate(predicted & taken, cut_reach(radius)))
+
+
+def _planes(predicted: list[Tensor], rule: Rule) -> Tensor:
+    """Write 1 + class on one plane, or on a plane for each class if predictions overlap."""
+    masks = [mask.view(torch.uint8) for mask in predicted]
+    planes = [mask * (c + 1) for c, mask in zip(rule.classes, masks, strict=True)]
+    if len(planes) > 1 and sum(masks[1:], masks[0]).max() > 1:
+        return torch.stack(planes)
+    return sum(planes[1:], planes[0])[None]
+
+
+def _class_by_id(ids: Tensor, count: int, codes: Tensor) -> Tensor:
+    """For each component, the non-zero code that lies on it, else 0."""
+    # One pixel of each horizontal run speaks for the run.
+    starts = codes.bool()
+    starts[..., 1:] &= (codes[..., 1:] ^ codes[..., :-1]).bool()
+    where = starts.nonzero(as_tuple=True)
+    return codes.new_zeros(count + 1).index_put_((ids[where].long(),), codes[where])
+
+
+def _settle(proposals: list[Tensor], scores: Tensor, rule: Rule) -> Tensor:
+    """Give each proposed pixel to one class."""
+    added = torch.zeros_like(proposals[0], dtype=torch.uint8)
+    best = torch.zeros_like(scores[:, 0])
+    for c, proposal in zip(rule.classes, proposals, strict=True):
+        if rule.conflict_resolution == 'priority_order':
+            wins = proposal & ~added.bool()
+        else:
+            wins = proposal & (scores[:, c] > best)
+            best = torch.where(wins, scores[:, c], best)
+        added = added * ~wins + wins.view(torch.uint8) * (c + 1)
+    return added
+
+
+def check_filter_size(size: int, name: str = 'filter_size') -> None:
+    """Refuse a box that has no centre pixel."""
+    if size != -1 and (size < 1 or size % 2 == 0):
+        raise InputError(f'{name}={size} must be a positive odd number, such as 5, or -1 for none.')
+
+
+def hard_labels(labels: Tensor, missed: Missed, rule: Rule, filter_size: int = -1) -> Tensor:
+    """Lay the additions over the labels, keeping those that fill most of the box around them."""
+    added = missed.added
+    if filter_size > 1:
+        solid = torch.zeros_like(missed.free)
+        for c in rule.classes:
+            mask = added == c + 1
+            solid |= mask & (box_count(mask, filter_size) > filter_size**2 // 2)
+        added = added * solid
+    return torch.where(added.bool(), (added - 1).to(labels.dtype), labels)
+
+
+def soft_labels(target: Tensor, missed: Missed, rule: Rule, filter_size: int) -> Tensor:
+    """Blend the box mean of the additions into a ``(B, C, H, W)`` class distribution."""
+    counts = [box_count(missed.added == c + 1, filter_size) * missed.free for c in rule.classes]
+    area = filter_size**2
+    blended = target * ((area - sum(counts[1:], counts[0])) / area)[:, None]
+    for c, count in zip(rule.classes, counts, strict=True):
+        blended[:, c] += count / area
+    return blended
+
+
+@torch.no_grad()
+def online_object_correction(
+    noisy_hard: Tensor,
+    teacher_probs: Tensor,
+    classes_to_correct: Sequence[int],
+    conflict_resolution: Conflict = 'priority_order',
+    filter_size: int = -1,
+    *,
+    background_class: int | None = None,
+    ignore_index: int | None = 255,
+    fixed: Tensor | None = None,
+    threshold: float = 0.5,
+) -> Tensor:
+    """Add to the labels each predicted object that overlaps no label of its class.
+
+    Args:
+        noisy_hard: Given classes, ``(H, W)`` or ``(B, H, W)``.
+        teacher_probs: Scores, ``(C, H, W)`` or ``(B, C, H, W)``; ``[1 - p, p]`` for a binary task.
+        classes_to_correct: The classes to add, in order of priority.
+        conflict_resolution: Which class gets a pixel that several propose: the first in the
+            list (``priority_order``) or the more probable (``teacher_confidence``).
+        filter_size: Odd size of the box that erodes additions, or -1 for none.
+        background_class: The only class whose pixels may change. With None, those of
+            *classes_to_correct* may.
+        ignore_index: The label of pixels that never change.
+        fixed: Further pixels that must not change, shaped as *noisy_hard*.
+        threshold: The score above which a pixel belongs to a predicted object.
+
+    Returns:
+        New hard labels of the input's shape, dtype and device.
+
+    Raises:
+        InputError: If shapes disagree, or the settings are wrong or can change nothing.
+    """
+    shape = tuple(teacher_probs.shape)
+    if (
+        len(shape) not in (3, 4)
+        or shape[:-3] + shape[-2:] != noisy_hard.shape
+        or (fixed is not None and fixed.shape != noisy_hard.shape)
+    ):
+        raise InputError(
+            f'noisy_hard {tuple(noisy_hard.shape)} and fixed must be (H, W) with teacher_probs '
+            f'{shape} as (C, H, W), or the same with a batch axis first.'
+        )
+    rule = Rule(classes_to_correct, background_class, threshold, conflict_resolution, ignore_index)
+    rule.check(shape[-3])
+    check_filter_size(filter_size)
+    labels = noisy_hard.reshape(-1, *shape[-2:])
+    scores = teacher_probs.reshape(-1, *shape[-3:])
+    missed = missed_objects(labels, scores, rule, fixed)
+    return hard_labels(labels, missed, rule, filter_size).reshape(noisy_hard.shape)

@@ -1,0 +1,1 @@
+"""Lightning modules and callbacks, which wire the other parts together."""
