@@ -1,6 +1,7 @@
 """Train TorchGeo segmentation models on incomplete map labels."""
 
 import logging
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -31,9 +32,16 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a progress bar swaps sys.stderr, to keep messages above itself.
+        print(self.format(record), file=sys.stderr)
+
+
 # The `torchgeo` command sets up no logging, and users must see what was read and decided.
 logging.getLogger(__name__).setLevel(logging.INFO)
-logging.getLogger(__name__).addHandler(logging.StreamHandler())
+logging.getLogger(__name__).addHandler(_Console())
 
 
 def __getattr__(name: str) -> Any:

@@ -25,6 +25,7 @@ class Rule:
         threshold: The score above which a pixel belongs to a predicted object.
         conflict_resolution: Which class gets a pixel that several propose.
         ignore_index: The label of pixels that never change.
+        unmapped: A label for ground of no known class, which may change too.
     """
 
     classes: Sequence[int]
@@ -32,6 +33,7 @@ class Rule:
     threshold: float = 0.5
     conflict_resolution: Conflict = 'priority_order'
     ignore_index: int | None = 255
+    unmapped: int | None = None
 
     def check(self, num_classes: int) -> None:
         """Refuse a rule that is out of range, or under which no pixel could change."""
@@ -63,7 +65,8 @@ class Rule:
     @property
     def replaceable(self) -> Sequence[int]:
         """The given classes whose pixels may change."""
-        return self.classes if self.background_class is None else [self.background_class]
+        known = self.classes if self.background_class is None else [self.background_class]
+        return known if self.unmapped is None else [*known, self.unmapped]
 
 
 class Missed(NamedTuple):

@@ -1,0 +1,193 @@
+"""From predictions to ranked polygons of what the labels lack."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import shapely
+import torch
+from geopandas import GeoDataFrame, GeoSeries
+
+from ..data.grids import Grid, footprints
+from ..data.ground import Ground
+from ..data.shapes import gathered
+from ..errors import InputError
+from ..maps.geometry import ground_area, moved, polygonal
+from ..maps.legend import IGNORE, UNMAPPED
+from ..methods.morphology import dilate
+from ..methods.o2c import Rule, cut_reach, missed_objects
+from .given import NUMBER
+from .inference import Block, Tiler
+from .pieces import join, trace_block, whole_objects
+
+
+@dataclass(frozen=True)
+class Options:
+    """How predictions become polygons; :class:`ExportCorrections` describes each."""
+
+    min_area: float | None = None
+    sliver_radius: int | None = None
+    simplify: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and value < 0:
+                raise InputError(f'{name}={value} must not be negative.')
+
+
+@dataclass
+class Search:
+    """Finds additions in grounds, and counts on the way how well the labels are predicted.
+
+    Attributes:
+        tiler: The network.
+        rule: What may be added over what.
+        options: How predictions become polygons.
+        first: The grid whose CRS the results are in.
+        given: The given labels in that CRS.
+    """
+
+    tiler: Tiler
+    rule: Rule
+    options: Options
+    first: Grid
+    given: GeoDataFrame
+
+    def __post_init__(self) -> None:
+        self.rule = replace(self.rule, unmapped=UNMAPPED)
+        self.given = self.given[self.given[NUMBER].isin(self.rule.classes)]
+        #: Pixels of each class that are labelled, labelled and predicted, and added.
+        self.pixels = np.zeros((3, self.tiler.num_classes), int)
+        # Defaults follow the size of the labelled objects, so they suit any resolution.
+        areas = np.sort(shapely.area(self.given.geometry.to_numpy())) / self.first.pixel_size**2
+        self.small, self.typical = np.percentile(areas, (10, 50)) if len(areas) else (16, 100)
+        self.radius = self.options.sliver_radius
+        if self.radius is None:
+            self.radius = int(np.clip(round(0.08 * self.typical**0.5), 1, 8))
+
+    def run(self, grounds: list[Ground]) -> GeoDataFrame | None:
+        """Return ``number``, ``score``, ``area_m2`` and ``source`` of each addition, best first.
+
+        Only the first rank gets a result.
+        """
+        assert self.radius is not None
+        parts = []
+        for ground in grounds:
+            traced: dict[int, list[pd.DataFrame]] = {}
+            margin = max(cut_reach(self.radius), self._guard)
+            for block in self.tiler.blocks(ground, margin, 'Searching'):
+                traced.setdefault(block.grid, []).append(self._trace(ground, block))
+            while traced:
+                number = next(iter(traced))
+                parts.append(
+                    (ground.grids[number], self._objects(ground.grids[number], traced.pop(number)))
+                )
+        if not parts:
+            return None
+        frame = gathered([(grid, rows['geometry'].to_numpy()) for grid, rows in parts], self.first)
+        rows = pd.concat([r.assign(grid=n) for n, (_, r) in enumerate(parts)], ignore_index=True)
+        rows['geometry'] = polygonal(frame.geometry.to_numpy())
+        if self.first.placed and len(parts) > 1:
+            rows = self._once(rows, [grid for grid, _ in parts])
+        frame = GeoDataFrame(rows, geometry='geometry', crs=self.first.crs)
+        frame = frame.set_geometry(GeoSeries(self._outside_labels(frame), frame.index, frame.crs))
+        frame = frame[~frame.geometry.is_empty]
+        frame = frame.assign(score=self._score(frame), area_m2=ground_area(frame.geometry))
+        corners = frame.bounds.round(7)
+        return frame.iloc[np.lexsort((corners['minx'], corners['maxy'], -frame['score']))]
+
+    @property
+    def _guard(self) -> int:
+        """How far simplifying can move an outline, in whole pixels."""
+        return int(np.ceil(self.options.simplify)) + 1
+
+    def _trace(self, ground: Ground, block: Block) -> pd.DataFrame:
+        mask, closed = ground.read_labels(block.grid, block.box)
+        mask[~block.valid] = IGNORE
+        labels, fixed = torch.from_numpy(mask), torch.from_numpy(closed)
+        missed = missed_objects(
+            labels[None], block.scores[None], self.rule, fixed[None], cut_radius=self.radius
+        )
+        core = block.core.within(block.box)
+        added = missed.added[0][core].numpy()
+        probability, given = np.zeros(added.shape, np.float32), np.zeros(mask.shape, bool)
+        for c in self.rule.classes:
+            own, labelled, scores = added == c + 1, mask == c, block.scores[c][core].numpy()
+            np.copyto(probability, scores, where=own)
+            given |= labelled
+            found = labelled[core] & (scores > self.rule.threshold)
+            self.pixels[:, c] += [np.count_nonzero(m) for m in (labelled[core], found, own)]
+        barred = fixed | torch.from_numpy(mask == IGNORE)
+        return trace_block(
+            added,
+            block.core,
+            probability=probability,
+            near_label=dilate(torch.from_numpy(given), 2)[core].numpy(),
+            near_barred=dilate(barred, self._guard)[core].numpy(),
+        )
+
+    def _objects(self, grid: Grid, blocks: list[pd.DataFrame]) -> pd.DataFrame:
+        rows = whole_objects(blocks)
+        if self.options.min_area is None:
+            least = np.clip(self.small / 4, 4, 400)
+        else:
+            pixel = GeoSeries(grid.outlines([grid.box]), crs=grid.crs)
+            least = self.options.min_area / np.nan_to_num(
+                ground_area(pixel)[0] / grid.box.area, nan=1
+            )
+        rows = rows[rows['pixels'] >= least]
+        polygons = rows['geometry'].to_numpy().copy()
+        # Beside nodata and closed ground an outline stays exact, so that it covers none.
+        free = rows['near_barred'].to_numpy() == 0
+        if self.options.simplify:
+            polygons[free] = shapely.simplify(polygons[free], self.options.simplify)
+        sources = np.zeros(len(rows), int)
+        if len(grid.scenes) > 1:
+            files = shapely.STRtree(shapely.box(*np.array(grid.boxes).T))
+            row, file = files.query_nearest(shapely.point_on_surface(polygons), all_matches=False)
+            sources[row] = file
+        paths = np.array([str(scene.path) for scene in grid.scenes], object)
+        return rows.assign(geometry=moved(polygons, grid.transform), source=paths[sources])
+
+    def _once(self, rows: pd.DataFrame, grids: list[Grid]) -> pd.DataFrame:
+        """Unite what overlapping or abutting scenes found of one object."""
+        outlines = pd.concat(
+            [part.to_crs(self.first.crs) if part.crs else part for part in footprints(grids)]
+        )
+        reach = self.first.pixel_size / 2
+        row, _ = shapely.STRtree(outlines).query(rows['geometry'].to_numpy(), 'dwithin', reach)
+        return join(rows, np.bincount(row, minlength=len(rows)) > 1, reach, apart='grid')
+
+    def _outside_labels(self, frame: GeoDataFrame) -> np.ndarray:
+        """Cut the exact outlines of the given labels out of additions of their class."""
+        polygons, given = frame.geometry.to_numpy().copy(), self.given.geometry.to_numpy()
+        row, label = overlapping(frame, self.given, self.first.placed)
+        same = frame['number'].to_numpy()[row] == self.given[NUMBER].to_numpy()[label]
+        row, label = row[same], label[same]
+        while len(row):  # One label for each addition at a time.
+            rows, first = np.unique(row, return_index=True)
+            polygons[rows] = shapely.difference(polygons[rows], polygonal(given[label[first]]))
+            row, label = np.delete(row, first), np.delete(label, first)
+        return polygonal(polygons)
+
+    def _score(self, frame: GeoDataFrame) -> pd.Series:
+        """Mean probability, lowered for an object that is unusually small or hugs a label."""
+        pixels = frame['pixels']
+        size = pixels / (pixels + 0.25 * min(self.typical, 10_000))
+        return (
+            (frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels))
+            .clip(0, 1)
+            .round(6)
+        )
+
+
+def overlapping(a: GeoDataFrame, b: GeoDataFrame, placed: bool) -> np.ndarray:
+    """Return the ``(2, N)`` positions of pairs that intersect; in pixel space, in one image."""
+    if placed:
+        return shapely.STRtree(b.geometry.to_numpy()).query(a.geometry.to_numpy(), 'intersects')
+    left, right = (frame.groupby('source').indices for frame in (a, b))
+    pairs = [np.empty((2, 0), int)]
+    for image in sorted(left.keys() & right.keys()):
+        i, j = overlapping(a.iloc[left[image]], b.iloc[right[image]], True)
+        pairs.append(np.stack([left[image][i], right[image][j]]))
+    return np.hstack(pairs)

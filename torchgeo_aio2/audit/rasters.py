@@ -1,0 +1,120 @@
+"""Class and probability rasters, as Cloud Optimized GeoTIFFs."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import DatasetWriter
+
+from ..data.grids import Grid
+from ..data.ground import Ground
+from ..data.shapes import Shapes
+from ..files import atomic
+from ..maps.legend import IGNORE, UNMAPPED
+from .inference import BLOCK, Block
+
+
+def stems(grids: Sequence[Grid]) -> list[str]:
+    """Name each mosaic after its first image."""
+    names = [g.scenes[0].path.stem + '_mosaic' * (len(g.scenes) > 1) for g in grids]
+    counts = Counter(name.lower() for name in names)
+    return [f'{name}_{n}' if counts[name.lower()] > 1 else name for n, name in enumerate(names, 1)]
+
+
+@contextmanager
+def _cog(path: Path, grid: Grid, count: int, dtype: Any, nodata: float) -> Iterator[DatasetWriter]:
+    """Give a raster to fill in any order; GDAL can make a COG only as a copy."""
+    place = {'crs': grid.crs, 'transform': grid.transform} if grid.placed else {}
+    height, width = grid.box.shape
+    with (
+        atomic(path) as final,
+        warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning),
+    ):
+        draft = final.with_suffix('.draft')
+        with rasterio.open(
+            draft,
+            'w',
+            'GTiff',
+            width,
+            height,
+            count,
+            dtype=dtype,
+            nodata=nodata,
+            **place,
+            tiled=True,
+            sparse_ok=True,
+            bigtiff='yes',
+            compress='zstd',
+            zstd_level=1,
+        ) as raster:
+            yield raster
+        resampling = 'average' if np.dtype(dtype).kind == 'f' else 'nearest'
+        rasterio.shutil.copy(
+            draft,
+            final,
+            driver='COG',
+            compress='deflate',
+            level=1,
+            predictor='yes',
+            resampling=resampling,
+            bigtiff='if_safer',
+            num_threads='all_cpus',
+        )
+
+
+def _codes(classes: list[dict[str, Any]]) -> tuple[np.ndarray, int]:
+    """Return the value to write for each class index, and nodata."""
+    ids = [row['id'] for row in classes]
+    dtype, nodata = (np.uint8, IGNORE) if 0 <= min(ids) <= max(ids) < IGNORE else (np.int32, -9999)
+    return np.array(ids + [nodata] * (256 - len(ids)), dtype), nodata
+
+
+def write_predictions(
+    blocks: Iterable[Block],
+    grids: Sequence[Grid],
+    classes: list[dict[str, Any]],
+    binary: bool,
+    folder: Path,
+) -> None:
+    """Write ``<name>_classes.tif`` and ``<name>_probabilities.tif`` for each mosaic."""
+    (codes, nodata), names, shown = _codes(classes), stems(grids), classes[int(binary) :]
+    for number, own in groupby(blocks, lambda block: block.grid):
+        grid, stem = grids[number], names[number]
+        with ExitStack() as stack:
+            hard = stack.enter_context(
+                _cog(folder / f'{stem}_classes.tif', grid, 1, codes.dtype, nodata)
+            )
+            soft = stack.enter_context(
+                _cog(folder / f'{stem}_probabilities.tif', grid, len(shown), 'float32', np.nan)
+            )
+            soft.descriptions = tuple(row['name'] for row in shown)
+            for block in own:
+                window = block.core.window(grid.box)
+                winners = np.where(block.valid, block.scores.max(0).indices.numpy(), IGNORE)
+                hard.write(codes[winners], 1, window=window)
+                scores = block.scores[int(binary) :].numpy()
+                soft.write(np.where(block.valid, scores, np.float32('nan')), window=window)
+
+
+def write_corrected_masks(
+    grounds: Sequence[Ground], additions: Shapes, classes: list[dict[str, Any]], folder: Path
+) -> None:
+    """Write each mosaic's labels with the additions laid over them, as ``<name>.tif``."""
+    codes, nodata = _codes(classes)
+    names = iter(stems([grid for ground in grounds for grid in ground.grids]))
+    for ground in grounds:
+        for number, grid in enumerate(ground.grids):
+            with _cog(folder / f'{next(names)}.tif', grid, 1, codes.dtype, nodata) as raster:
+                for cell in grid.cells(BLOCK):
+                    _, valid, mask, _ = ground.read(number, cell)
+                    added = additions.burn(grid, cell, UNMAPPED)
+                    mask = np.where(valid, np.where(added == UNMAPPED, mask, added), IGNORE)
+                    raster.write(codes[mask], 1, window=cell.window(grid.box))

@@ -1,0 +1,197 @@
+"""Writing one round's review files: the GeoPackage, the QGIS project and the report."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from geopandas import GeoDataFrame
+
+from ..data.boxes import Box
+from ..data.grids import Grid
+from ..data.ground import Ground
+from ..data.shapes import Shapes, reprojected
+from ..data.vectors import VectorLabels
+from ..errors import InputError
+from ..files import staging
+from ..maps import geopackage, qgis
+from ..methods.o2c import Rule
+from .additions import Options, Search
+from .backdrop import write_mosaics
+from .given import NUMBER, given_polygons, with_class
+from .identity import on_todays_grids, uids, without_rejected
+from .inference import Tiler
+from .rasters import write_corrected_masks
+from .report import report_page
+from .thumbnails import thumbnails
+
+log = logging.getLogger(__name__)
+
+#: In pixel space each image needs its own layers, so a project shows only this many.
+MAX_VIEWS = 100
+
+
+@dataclass
+class Subject:
+    """What a round is about.
+
+    Attributes:
+        grounds: The imagery and labels to search.
+        backdrop: The imagery as files, for QGIS.
+        classes: The ``id``, ``name`` and label ``value`` of each class.
+        reviews: The review files whose verdicts count.
+        decided: Their accepted and rejected additions, with the class in ``number``.
+    """
+
+    grounds: list[Ground]
+    backdrop: Sequence[Grid]
+    classes: list[dict[str, Any]]
+    reviews: Sequence[str] = ()
+    decided: GeoDataFrame | None = None
+
+    @property
+    def grids(self) -> list[Grid]:
+        """All grids; results are in the first one's CRS."""
+        return [grid for ground in self.grounds for grid in ground.grids]
+
+
+def export_round(
+    subject: Subject,
+    tiler: Tiler,
+    rule: Rule,
+    options: Options,
+    run: dict[str, Any],
+    directory: Path,
+    corrected_mask: bool = False,
+) -> tuple[Path, GeoDataFrame] | None:
+    """Search for additions and write them, under a name that no earlier round has.
+
+    Every rank must call this. The first writes, and gets the GeoPackage's path and additions.
+    """
+    grids, first = subject.grids, subject.grids[0]
+    decided = None if subject.decided is None else on_todays_grids(subject.decided, grids)
+    labels = _labels(subject, decided, rule)
+    search = Search(tiler, rule, options, first, labels)
+    additions = search.run(subject.grounds)
+    if additions is None:
+        return None
+    if decided is not None:
+        additions = without_rejected(
+            additions, decided[decided['verdict'] == 'reject'], first.placed
+        )
+    additions = with_class(additions, additions['number'], subject.classes)
+    earlier = _earlier([*geopackage.earlier_rounds(directory), *subject.reviews], grids)
+    additions = additions.assign(uid=uids(additions, earlier, first), verdict='pending', note=None)
+
+    classes = [
+        row | {'corrected': number in rule.classes, 'pixels': search.pixels[:, number].tolist()}
+        for number, row in enumerate(subject.classes)
+    ]
+    run = run | {
+        'coordinates': 'map' if first.placed else 'pixels',
+        'inputs': _inputs(subject, directory),
+        'classes': classes,
+        'thumbnails': thumbnails(additions, grids),
+    }
+    labels = with_class(labels, labels.pop(NUMBER), classes)
+    with staging(directory) as folder:
+        geopackage.write_corrections(
+            folder / 'new.gpkg', additions, labels, run, qgis.styles(classes)
+        )
+        if corrected_mask:
+            shapes = Shapes(additions, additions['number'].to_numpy())
+            write_corrected_masks(subject.grounds, shapes, classes, folder / 'new.masks')
+        stem = geopackage.next_stem(directory)
+        _write_project(subject, additions, classes, folder, directory, stem)
+        page = report_page(f'{stem}.gpkg', run, additions)
+        (folder / 'new.html').write_text(page, encoding='utf-8')
+        if geopackage.next_stem(directory) != stem:
+            raise InputError(f'Another export is writing {stem} in {directory}.')
+        for path in sorted(folder.iterdir(), key=lambda path: path.suffix != '.gpkg'):
+            path.rename(directory / (stem + path.suffix if path.stem == 'new' else path.name))
+    return directory / f'{stem}.gpkg', additions
+
+
+def _labels(subject: Subject, decided: GeoDataFrame | None, rule: Rule) -> GeoDataFrame:
+    first = subject.grids[0]
+    frames = [
+        given_polygons(ground, first, rule.background_class).assign(origin='given')
+        for ground in subject.grounds
+    ]
+    if decided is not None:
+        accepted = decided[decided['verdict'] == 'accept'].rename(columns={'number': NUMBER})
+        columns = ['geometry', NUMBER] + ['source'] * (not first.placed)
+        frames.append(accepted[columns].assign(origin='accepted'))
+    # Nullable types, or an integer attribute that some rows lack would become a float.
+    frames = [
+        frame.convert_dtypes(convert_floating=False, convert_string=False)
+        if len(frames) > 1
+        else frame
+        for frame in frames
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _earlier(paths: Sequence[str | Path], grids: Sequence[Grid]) -> list[GeoDataFrame]:
+    rounds = []
+    for path in paths:
+        try:
+            rows = geopackage.read_table(path, 'additions', columns=['uid', 'class_name', 'source'])
+        except InputError as error:
+            log.warning(f'No uids are taken from {path}: {error}')
+            continue
+        if len(rows.columns) == 4 and (rows.crs is None) == (grids[0].crs is None):
+            rounds.append(on_todays_grids(rows, grids))
+    return rounds
+
+
+def _inputs(subject: Subject, directory: Path) -> dict[str, Any]:
+    layers = []
+    for labels in (ground.labels for ground in subject.grounds):
+        if isinstance(labels, VectorLabels):
+            path, crs = Path(labels.layer.path).expanduser().absolute(), labels.frame.attrs['crs']
+            layers.append(
+                {
+                    'path': str(path),
+                    'relative_path': os.path.relpath(path, directory)
+                    if path.drive == directory.drive
+                    else None,
+                    'layer': labels.frame.attrs['layer'],
+                    'crs': crs.to_wkt(),
+                    'class_field': labels.class_field,
+                }
+            )
+    images = list(dict.fromkeys(str(s.path) for grid in subject.grids for s in grid.scenes))
+    return {'images': images, 'vector_labels': layers, 'reviews': list(subject.reviews)}
+
+
+def _write_project(
+    subject: Subject,
+    additions: GeoDataFrame,
+    classes: list[dict[str, Any]],
+    folder: Path,
+    home: Path,
+    stem: str,
+) -> None:
+    first = subject.grids[0]
+    if first.placed:
+        views = [qgis.View(write_mosaics(subject.backdrop, folder, home, stem))]
+    else:
+        grids = {str(grid.scenes[0].path): grid for grid in subject.backdrop}
+        sources = list(dict.fromkeys([*additions['source'], *grids]))
+        if len(sources) > MAX_VIEWS:
+            log.warning(f'The project shows the {MAX_VIEWS} images that have the best additions.')
+        views = [
+            qgis.View(write_mosaics([grids[source]], folder, home, f'{stem}.{n}'), source)
+            for n, source in enumerate(sources[:MAX_VIEWS], 1)
+        ]
+    # Open on the best addition: a whole large mosaic would be slow to draw.
+    x, y = first.box.x1 // 2, first.box.y1 // 2
+    if len(additions):
+        centre = reprojected(additions.geometry.iloc[:1], first).iloc[0].centroid
+        x, y = map(int, ~first.transform @ (centre.x, centre.y))
+    extent = first.outlines([Box(x, y, x, y).grown(300)])[0].bounds
+    qgis.write_project(folder / f'{stem}.qgs', f'{stem}.gpkg', first.crs, extent, views, classes)

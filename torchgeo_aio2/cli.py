@@ -1,0 +1,102 @@
+"""The ``torchgeo-aio2`` command. Each subcommand imports only what it needs."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def _check(args: argparse.Namespace) -> None:
+    from .tasks.commands import check
+
+    check(args.config, args.overrides, args.output)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from .tasks.commands import export
+
+    export(args.config, args.overrides, args.ckpt_path, args.output_dir)
+
+
+def _merge(args: argparse.Namespace) -> None:
+    from .maps.merge import merge
+
+    counts = merge(args.gpkg, args.output, args.min_score, args.labels)
+    print(f'Wrote {args.output}: ' + ', '.join(f'{n:,} {origin}' for origin, n in counts.items()))
+
+
+def _drop(args: argparse.Namespace) -> None:
+    from .maps.drop import drop
+
+    dropped, total = drop(
+        args.labels,
+        args.output,
+        args.rate,
+        args.seed,
+        layer=args.layer,
+        class_field=args.class_field,
+        classes=args.classes,
+        background=args.background,
+    )
+    print(f'Wrote {args.output} without {dropped:,} of {total:,} objects')
+
+
+def _report(args: argparse.Namespace) -> None:
+    from .audit.report import write_report
+
+    print(f'Wrote {write_report(args.run_dir)}')
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog='torchgeo-aio2',
+        description='Tools around training on incomplete labels. Train, test and predict with '
+        'the torchgeo command.',
+    )
+    commands = parser.add_subparsers(required=True, metavar='COMMAND')
+
+    def command(
+        name: str, run: object, text: str, configured: bool = False
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        if configured:
+            sub.add_argument('-c', '--config', required=True, help='the YAML file of torchgeo fit')
+            sub.epilog = 'Other options, such as --data.images, override it as in torchgeo fit.'
+        return sub
+
+    add = command('check', _check, 'say what fit would find or refuse', True).add_argument
+    add('--output', type=Path, help='the PNG of labels over imagery; default in default_root_dir')
+
+    add = command('export', _export, 'write review files from a checkpoint', True).add_argument
+    add('--ckpt-path', '--ckpt_path', required=True, help='the checkpoint whose teacher searches')
+    add('--output-dir', type=Path, help="the folder; default the configuration's")
+
+    add = command('merge', _merge, 'write the given labels with accepted additions').add_argument
+    add('gpkg', type=Path, metavar='GPKG', help='a reviewed corrections.gpkg')
+    add('--output', type=Path, required=True, help='a new .gpkg, .geojson or .parquet file')
+    add('--min-score', type=float, help='also take pending additions with at least this score')
+    add('--labels', help='the given vector file, if it has moved since the export')
+
+    add = command('drop', _drop, 'leave objects out of labels, for experiments').add_argument
+    add('labels', metavar='LABELS', help='a vector file, or a mask file or folder')
+    add('--rate', type=float, default=0.5, help='the share to leave out; default 0.5')
+    add('--seed', type=int, default=0, help='which ones; default 0')
+    add('--output', type=Path, required=True, help='a new file or folder')
+    add('--layer', help='the layer of a vector file that has several')
+    add('--class-field', help='the attribute that --classes are values of')
+    add('--classes', nargs='+', default=(), help='values or colours to drop from; default all')
+    add('--background', default='0', help='the mask value or colour left behind; default 0')
+
+    add = command('report', _report, 'rewrite the HTML report, with the verdicts').add_argument
+    add('run_dir', metavar='RUN_DIR', help='a folder with review files under it, or one of them')
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a subcommand."""
+    parser = _parser()
+    args, overrides = parser.parse_known_args(argv)
+    if overrides and 'config' not in args:
+        parser.error(f'unrecognized arguments: {" ".join(overrides)}')
+    args.overrides = overrides
+    args.run(args)

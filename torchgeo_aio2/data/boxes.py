@@ -1,0 +1,66 @@
+"""Pixel windows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rasterio.windows import Window
+
+
+class Box(NamedTuple):
+    """Columns from x0 and rows from y0, up to but not including x1 and y1."""
+
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+
+    @classmethod
+    def at(cls, x: int, y: int, shape: tuple[int, int]) -> 'Box':
+        """Make a box from its corner and its (height, width)."""
+        return cls(x, y, x + shape[1], y + shape[0])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width."""
+        return max(0, self.y1 - self.y0), max(0, self.x1 - self.x0)
+
+    @property
+    def area(self) -> int:
+        """The number of pixels."""
+        height, width = self.shape
+        return height * width
+
+    def __and__(self, other: 'Box') -> 'Box':
+        x0, y0, x1, y1 = other
+        return Box(max(self.x0, x0), max(self.y0, y0), min(self.x1, x1), min(self.y1, y1))
+
+    def grown(self, margin: int) -> 'Box':
+        """Add a margin on every side."""
+        return Box(self.x0 - margin, self.y0 - margin, self.x1 + margin, self.y1 + margin)
+
+    def inside(self, outer: 'Box') -> 'Box':
+        """Slide into *outer*, or to its top left corner if it is too small."""
+        height, width = self.shape
+        x, y = min(self.x0, outer.x1 - width), min(self.y0, outer.y1 - height)
+        return Box.at(max(x, outer.x0), max(y, outer.y0), self.shape)
+
+    def within(self, outer: 'Box') -> tuple:
+        """Index this box in an array whose last two axes cover *outer*."""
+        rows = slice(self.y0 - outer.y0, self.y1 - outer.y0)
+        return ..., rows, slice(self.x0 - outer.x0, self.x1 - outer.x0)
+
+    def window(self, outer: 'Box') -> Window:
+        """Name this box to rasterio, in a file that covers *outer*."""
+        return Window(self.x0 - outer.x0, self.y0 - outer.y0, *self.shape[::-1])
+
+    def cells(self, size: int) -> Iterator['Box']:
+        """Yield the squares of a lattice from (0, 0) that this box meets, row by row."""
+        for y in range(self.y0 // size * size, self.y1, size):
+            for x in range(self.x0 // size * size, self.x1, size):
+                yield Box(x, y, x + size, y + size)
+
+    def tiles(self, shape: tuple[int, int]) -> Iterator['Box']:
+        """Cover this box, from its corner, with boxes of one shape."""
+        for y in range(self.y0, self.y1, shape[0]):
+            for x in range(self.x0, self.x1, shape[1]):
+                yield Box.at(x, y, shape)

@@ -1,0 +1,76 @@
+"""Samples from a user's ground."""
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torchgeo.datasets import GeoDataset
+from torchgeo.datasets.utils import Sample
+
+from ..maps.legend import IGNORE, UNMAPPED
+from .boxes import Box
+from .ground import Ground
+from .plot import plot_sample
+from .samplers import Patch
+from .shapes import Shapes, gathered
+
+
+class SceneDataset(GeoDataset):
+    """Patches addressed by ``(grid number, (x0, y0, x1, y1))``, in pixels.
+
+    A sample has ``image`` (float32, as in the files), ``mask`` (255 is ignored), ``mask_valid``
+    (where there is imagery), ``window`` (its address) and, if the ground has complete areas or
+    verdicts, ``mask_fixed``. The index holds footprints only.
+    """
+
+    def __init__(
+        self, ground: Ground, held: Shapes | None = None, fill: np.ndarray | None = None
+    ) -> None:
+        """Serve a ground.
+
+        Args:
+            ground: The imagery and labels.
+            held: Ground to treat as absent, because it is kept for validation.
+            fill: The value of absent pixels in each band; default 0.
+        """
+        self.ground, self.held, self.fill = ground, held, fill
+        first = ground.grids[0]
+        self.index = gathered([(grid, grid.outlines(grid.boxes)) for grid in ground.grids], first)
+        always = [(pd.Timestamp.min, pd.Timestamp.max)] * len(self.index)
+        self.index.index = pd.IntervalIndex.from_tuples(always, closed='both', name='datetime')
+        self.paths = [scene.path for grid in ground.grids for scene in grid.scenes]
+        self._res = tuple(float(np.hypot(*c)) for c in first.transform.column_vectors[:2])  # type: ignore[assignment]
+
+    def __getitem__(self, index: Patch | tuple) -> Sample:  # type: ignore[override]
+        number, corners, orientation, keep = Patch(*index)
+        box = Box(*corners)
+        image, valid, mask, fixed = self.ground.read(number, box)
+        if self.held is not None:
+            valid &= self.held.burn(self.ground.grids[number], box) == 0
+        if keep is not None and keep != box:
+            kept = np.zeros_like(valid)
+            kept[(keep & box).within(box)] = bool((keep & box).area)
+            valid &= kept
+        mask |= mask == UNMAPPED  # One short of IGNORE.
+        arrays = {'image': image, 'mask': mask, 'mask_valid': valid}
+        if self.ground.complete is not None or self.ground.verdicts is not None:
+            arrays['mask_fixed'] = fixed
+        arrays = {name: _oriented(array, orientation) for name, array in arrays.items()}
+        arrays['image'] = arrays['image'].astype(np.float32, copy=False)
+        arrays['mask'] = arrays['mask'].astype(np.int64)
+        if not valid.all():
+            absent = ~arrays['mask_valid']
+            np.copyto(arrays['mask'], IGNORE, where=absent)
+            fill = 0 if self.fill is None else self.fill[:, None, None].astype(np.float32)
+            np.copyto(arrays['image'], fill, where=absent)
+        arrays['window'] = np.array([number, *box])
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:  # type: ignore[override]
+        """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any."""
+        return plot_sample(sample, suptitle)
+
+
+def _oriented(array: np.ndarray, orientation: int) -> np.ndarray:
+    array = array[..., :: -1 if orientation & 2 else 1, :: -1 if orientation & 1 else 1]
+    return np.ascontiguousarray(array.swapaxes(-1, -2) if orientation & 4 else array)

@@ -1,0 +1,311 @@
+"""The data module for a user's own files."""
+
+import logging
+import os
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+from torch.utils.data import DataLoader
+from torchgeo.datamodules import GeoDataModule
+from torchgeo.datasets.utils import Sample
+
+from ..errors import InputError
+from ..maps.legend import IGNORE, Legend
+from .dataset import SceneDataset
+from .grids import make_grids
+from .ground import Ground
+from .plot import plot_sample
+from .samplers import Augment, LatticePatches, RandomPatches
+from .scenes import Scene, require_alike
+from .sources import Sources
+from .split import Split, split
+from .summary import describe
+from .vectors import VectorLabels
+
+log = logging.getLogger(__name__)
+
+Paths = str | list[str | list[str]]
+#: A default epoch has at least this many batches, however small the imagery.
+MIN_BATCHES = 10
+
+
+class SceneDataModule(GeoDataModule):
+    """Imagery with vector labels or masks, read exactly on the imagery's own pixel grid."""
+
+    def __init__(
+        self,
+        images: Paths | None = None,
+        labels: str | list[str] | None = None,
+        *,
+        layer: str | None = None,
+        class_field: str | None = None,
+        classes: list[Any] | dict[Any, int] | None = None,
+        labels_crs: str | None = None,
+        images_crs: str | None = None,
+        line_width: float | None = None,
+        unlabelled: Literal['background', 'ignore'] = 'background',
+        area: str | None = None,
+        complete_areas: str | None = None,
+        reviews: str | list[str] | None = None,
+        val_images: Paths | None = None,
+        val_labels: str | list[str] | None = None,
+        val_fraction: float = 0.1,
+        test_images: Paths | None = None,
+        test_labels: str | list[str] | None = None,
+        predict_images: Paths | None = None,
+        bands: list[int | str] | None = None,
+        patch_size: int | tuple[int, int] = 256,
+        batch_size: int = 16,
+        length: int | None = None,
+        augment: Augment = 'flips+turns',
+        seed: int | None = None,
+        num_workers: int = 0,
+    ) -> None:
+        """Name the files; they are read in :meth:`setup`.
+
+        Args:
+            images: A file, folder, glob or list. An inner list holds the bands of one scene.
+            labels: A vector file, or a mask file, folder, glob or list.
+            layer: The layer of a vector file that has several.
+            class_field: The attribute that holds the class. Without it, polygons are class 1.
+            classes: Class names in order, or a map from attribute value, mask value or
+                "#rrggbb" colour to class index. The index 255 ignores a value.
+            labels_crs: The CRS of vector files that declare none.
+            images_crs: The CRS of images that have only a world file; default the labels'.
+            line_width: The width of line labels, in metres.
+            unlabelled: What ground with no polygon means.
+            area: Polygons outside which ground is unmapped, and not trained on. For vector
+                labels the default is their hull, widened by a patch.
+            complete_areas: Polygons known to be fully labelled. Nothing is added there, and
+                validation prefers them.
+            reviews: Reviewed GeoPackages of earlier rounds, oldest first.
+            val_images: Images to validate on; default blocks held out of the images.
+            val_labels: Their labels; default the training labels.
+            val_fraction: The share of blocks to hold out; 0 for no validation.
+            test_images: Images to test on; default the training images.
+            test_labels: Their labels; default the training labels.
+            predict_images: Images for "torchgeo predict", also searched for additions.
+            bands: The bands to use, by number from 1 or by description; default all but alpha.
+            patch_size: Side, or height and width, of a patch in pixels.
+            batch_size: Patches in a batch.
+            length: Patches in an epoch; default as many as cover the labelled ground once.
+            augment: How training patches are flipped and turned.
+            seed: Seed of the split and the sampling; default that of seed_everything.
+            num_workers: Processes that read patches.
+        """
+        super().__init__(SceneDataset, batch_size, patch_size, length, num_workers)
+        self.shape = (patch_size,) * 2 if isinstance(patch_size, int) else tuple(patch_size)
+        sizes = {'patch_size': min(self.shape), 'batch_size': batch_size, 'length': length}
+        for name, size in sizes.items():
+            if size is not None and size < 1:
+                raise InputError(f'{name}={size} must be at least 1.')
+        if not 0 <= val_fraction <= 0.5:
+            raise InputError(f'val_fraction={val_fraction} must be from 0 to 0.5.')
+        if augment not in get_args(Augment):
+            raise InputError(f'augment={augment!r} must be one of {get_args(Augment)}.')
+        if val_labels and not val_images:
+            raise InputError('val_labels needs val_images, the imagery that they belong to.')
+        self.images, self.labels = images, labels
+        self.val_images, self.val_labels, self.val_fraction = val_images, val_labels, val_fraction
+        self.test_images, self.test_labels = test_images, test_labels
+        self.predict_images = predict_images
+        self.augment = augment
+        self.seed = int(os.environ.get('PL_GLOBAL_SEED', 0)) if seed is None else seed
+        rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
+        self.sources = Sources(
+            layer,
+            class_field,
+            classes,
+            labels_crs,
+            images_crs,
+            line_width,
+            unlabelled,
+            area,
+            complete_areas,
+            [str(path) for path in rounds],
+            bands,
+            max(self.shape),
+        )
+        self._scenes: dict[str, list[Scene]] = {}
+
+    def scenes(self, argument: str) -> list[Scene]:
+        """Return the scenes that one of the image settings names."""
+        if argument not in self._scenes:
+            if not (images := getattr(self, argument)):
+                raise InputError(f'Set `{argument}` to a file, folder or glob of imagery.')
+            found = self.sources.scenes(images, argument, self.labels or self.test_labels)
+            require_alike([scenes[0] for scenes in (*self._scenes.values(), found)])
+            self._scenes[argument] = found
+        return self._scenes[argument]
+
+    @cached_property
+    def training_ground(self) -> Ground:
+        """The imagery and labels of `images`."""
+        scenes = self.scenes('images')
+        if not self.labels:
+            raise InputError('Set `labels` to a vector file, or a mask file or folder.')
+        return self.sources.ground(scenes, self.labels)
+
+    @cached_property
+    def validation_ground(self) -> Ground | None:
+        """The imagery and labels of `val_images`."""
+        return self._other_ground('val') if self.val_images else None
+
+    @cached_property
+    def test_ground(self) -> Ground:
+        """The imagery and labels to test on, which no verdict amends."""
+        if not self.test_images and not self.test_labels:
+            raise InputError('Set test_images, test_labels or both to test.')
+        return self._other_ground('test')
+
+    def _other_ground(self, part: str) -> Ground:
+        images = f'{part}_images' if getattr(self, f'{part}_images') else 'images'
+        labels = f'{part}_labels' if getattr(self, f'{part}_labels') else 'labels'
+        if not getattr(self, labels):
+            raise InputError(f'Set {part}_labels.')
+        legend = self.legend if self.images and self.labels else None
+        return self.sources.ground(
+            self.scenes(images), getattr(self, labels), labels, legend, reviewed=part == 'val'
+        )
+
+    @cached_property
+    def search_grounds(self) -> list[Ground]:
+        """The grounds that an export searches: training, validation and predict images."""
+        assert self.labels
+        known: set[Scene] = set()
+        groups: dict[str, list[Scene]] = {}
+        for argument in ('images', 'val_images', 'predict_images'):
+            own = argument == 'val_images' and self.val_labels not in (None, self.labels)
+            for scene in self.scenes(argument) if getattr(self, argument) else ():
+                if scene not in known:
+                    known.add(scene)
+                    groups.setdefault('val_labels' if own else 'labels', []).append(scene)
+        if groups['labels'] == self.scenes('images'):  # Its labels need not be read again.
+            grounds = {'labels': self.training_ground.for_export()}
+        else:
+            grounds = {}
+        return [
+            grounds.get(name)
+            or self.sources.ground(scenes, getattr(self, name), name, self.legend, single_pass=True)
+            for name, scenes in groups.items()
+        ]
+
+    @cached_property
+    def predict_ground(self) -> Ground:
+        """The imagery of `predict_images`, or else of `images`."""
+        scenes = self.scenes(
+            'predict_images' if self.predict_images or not self.images else 'images'
+        )
+        return Ground(make_grids(scenes), single_pass=True)
+
+    @property
+    def legend(self) -> Legend:
+        """The classes."""
+        only_testing = self.test_labels and not (self.images and self.labels)
+        labels = (self.test_ground if only_testing else self.training_ground).labels
+        assert labels is not None
+        return labels.legend
+
+    @property
+    def vector_labels(self) -> bool:
+        """Whether the training labels are polygons rather than masks."""
+        return isinstance(self.training_ground.labels, VectorLabels)
+
+    def num_bands(self, stage: str) -> int:
+        """Return the number of bands that a stage, once set up, serves."""
+        dataset = getattr(self, f'{stage}_dataset', None) or self.train_dataset
+        return dataset.ground.grids[0].count  # type: ignore[union-attr]
+
+    @cached_property
+    def split(self) -> Split:
+        """The training and validation blocks, and the band statistics."""
+        ground, explicit = self.training_ground, self.validation_ground
+        parts = split(
+            ground, explicit, min(self.shape), self.val_fraction, self.seed, str(self.labels)
+        )
+        self.mean, self.std = torch.tensor(parts.mean).float(), torch.tensor(parts.std).float()
+        if self.trainer is None or self.trainer.is_global_zero:
+            log.info(describe(ground, parts, explicit))
+        return parts
+
+    def setup(self, stage: str) -> None:
+        """Read and check the files that a stage needs.
+
+        Args:
+            stage: Either 'fit', 'validate', 'test', or 'predict'.
+        """
+        if stage in ('fit', 'validate'):
+            self._setup_training()
+        if stage == 'test':
+            self.test_dataset, self.test_sampler = self._whole(self.test_ground)
+        if stage == 'predict':
+            self.predict_dataset, self.predict_sampler = self._whole(self.predict_ground)
+        if stage == 'fit' and self.predict_images:
+            self.scenes('predict_images')
+        if self.trainer is not None and not self._task_normalises:
+            self._check_stock_task(self.trainer.lightning_module.hparams)
+
+    def _setup_training(self) -> None:
+        ground, parts = self.training_ground, self.split
+        pixels = sum(int(block.classes.sum()) for block in parts.training)
+        covering = max(pixels // (self.shape[0] * self.shape[1]), MIN_BATCHES * self.batch_size)
+        self.train_dataset = SceneDataset(ground, parts.held, parts.mean)
+        self.train_sampler = RandomPatches(  # type: ignore[assignment]
+            ground.grids,
+            parts.training,
+            self.shape,
+            self.length or covering,
+            self.batch_size,
+            self.seed,
+            self.augment,
+        )
+        if self.validation_ground is not None:
+            self.val_dataset, self.val_sampler = self._whole(self.validation_ground)
+        elif parts.validation:
+            boxes = [(block.grid, block.box) for block in parts.validation]
+            self.val_dataset = SceneDataset(ground, fill=parts.mean)
+            self.val_sampler = LatticePatches(ground.grids, boxes, self.shape)  # type: ignore[assignment]
+
+    def _whole(self, ground: Ground) -> tuple[SceneDataset, Any]:
+        fill = self.split.mean if 'split' in self.__dict__ else None
+        boxes = [(number, grid.box) for number, grid in enumerate(ground.grids)]
+        return SceneDataset(ground, fill=fill), LatticePatches(ground.grids, boxes, self.shape)
+
+    def val_dataloader(self) -> DataLoader[Sample] | list:  # type: ignore[override]
+        """Return the validation loader, or none if no ground is held out."""
+        return [] if self.val_dataset is None else super().val_dataloader()
+
+    @property
+    def _task_normalises(self) -> bool:
+        return self.trainer is not None and hasattr(self.trainer.lightning_module, 'band_mean')
+
+    def _check_stock_task(self, settings: Any) -> None:
+        self.split  # noqa: B018 - the statistics are needed at every stage.
+        needed = {'ignore_index': IGNORE, 'in_channels': len(self.mean)}
+        if settings.get('task') == 'multiclass':
+            needed['num_classes'] = len(self.legend.names)
+        for name, value in needed.items():
+            if settings.get(name, value) != value:
+                raise InputError(
+                    f'{name}={settings[name]} does not fit the data. Set it to {value}.'
+                )
+        if settings.get('loss') in ('bce', 'jaccard'):
+            raise InputError(
+                f"TorchGeo's loss={settings['loss']!r} learns from ignored pixels. Use ce, dice or "
+                'focal, or AIO2Segmentation with `trigger: never`.'
+            )
+
+    def on_after_batch_transfer(self, batch: Sample, dataloader_idx: int) -> Sample:
+        """Normalise for tasks that do not keep the band statistics themselves."""
+        if self.trainer is None or self._task_normalises:
+            return batch
+        image: Tensor = batch['image']
+        mean, std = (values.to(image)[:, None, None] for values in (self.mean, self.std))
+        return batch | {'image': (image - mean) / std * batch['mask_valid'][:, None]}
+
+    def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:
+        """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any."""
+        return plot_sample(sample, suptitle)

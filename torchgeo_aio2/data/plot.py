@@ -1,0 +1,66 @@
+"""Pictures of imagery and labels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from ..maps.legend import UNMAPPED
+
+#: Bright colours that imagery rarely has.
+COLOURS = to_rgba_array(
+    ['cyan', 'magenta', 'yellow', 'lime', 'blue', 'red', 'darkorange', 'white', 'blueviolet', 'pink']
+)[:, :3]
+
+
+def colour(classes: np.ndarray | int) -> np.ndarray:
+    """Return the RGB colour, from 0 to 1, of classes from 1."""
+    return COLOURS[(np.asarray(classes, int) - 1) % len(COLOURS)]
+
+
+def display(image: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+    """Turn ``(C, H, W)`` into ``(H, W, 3)`` from 0 to 1, stretched unless it is 8-bit."""
+    rgb = (image[:3] if len(image) > 2 else image[[0, 0, 0]]).transpose(1, 2, 0)
+    if image.dtype == np.uint8:
+        return rgb / 255
+    low, high = np.percentile(rgb if valid is None or not valid.any() else rgb[valid], (1, 99))
+    return ((rgb - low) / ((high - low) or 1)).clip(0, 1)
+
+
+def overlay(rgb: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Tint each class but 0, and darken what is ignored."""
+    tinted = np.where((classes > 0)[..., None], 0.5 * (rgb + colour(classes)), rgb)
+    return np.where((classes >= UNMAPPED)[..., None], 0.3 * rgb, tinted)
+
+
+def plot_sample(sample: Mapping[str, Any], suptitle: str | None = None) -> Figure:
+    """Draw a sample's image, and each of its class maps over it."""
+    valid = np.asarray(sample['mask_valid']) if 'mask_valid' in sample else None
+    rgb = display(np.asarray(sample['image']), valid)
+    titles = {'mask': 'Given labels', 'additions': 'Additions', 'prediction': 'Prediction'}
+    panels = [(t, overlay(rgb, np.asarray(sample[k]))) for k, t in titles.items() if k in sample]
+    figure = plot_panels([('Image', rgb), *panels])
+    if suptitle:
+        figure.suptitle(suptitle)
+    return figure
+
+
+def plot_panels(panels: Sequence[tuple[str, np.ndarray]], names: Sequence[str] = ()) -> Figure:
+    """Draw titled pictures, four to a row, with a key to the classes' names."""
+    columns, rows = min(4, len(panels)), -(-len(panels) // 4)
+    figure = Figure((3 * columns, 3.2 * rows + 0.4 * bool(names)))
+    figure.subplots_adjust(0.01, 0.07 * bool(names), 0.99, 1 - 0.1 / rows, 0.03, 0.12)
+    for number, (title, picture) in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        axes.imshow(picture, interpolation='nearest')
+        axes.set_title(title, fontsize=9, parse_math=False)
+        axes.set_axis_off()
+    if names:
+        handles = [Patch(color=tuple(colour(c))) for c in range(1, len(names))]
+        key = figure.legend(handles, names[1:], loc='lower center', ncols=8, frameon=False)
+        for text in key.get_texts():
+            text.set_parse_math(False)
+    return figure

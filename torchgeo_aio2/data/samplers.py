@@ -1,0 +1,122 @@
+"""Which patches are read: random ones for training, a lattice for the rest."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from torch import distributed
+from torch.utils.data import DistributedSampler
+
+from .boxes import Box
+from .grids import Grid
+from .survey import Block
+
+Augment = Literal['flips+turns', 'flips', 'none']
+#: A class on less of the ground than this is sought out, more so the rarer it is.
+RARE = 0.02
+
+
+class Patch(NamedTuple):
+    """A sample's address.
+
+    Attributes:
+        grid: The grid's number.
+        box: The pixel window.
+        orientation: Bits that flip columns (1), flip rows (2) and transpose (4).
+        keep: If given, pixels outside this box count as absent.
+    """
+
+    grid: int
+    box: Box
+    orientation: int = 0
+    keep: Box | None = None
+
+
+class _Sharded(DistributedSampler):
+    """Shares patches between ranks itself, which stops Lightning from repeating some."""
+
+    def __init__(self, count: int, seed: int = 0) -> None:
+        ranks = distributed.is_available() and distributed.is_initialized()
+        world, rank = (distributed.get_world_size(), distributed.get_rank()) if ranks else (1, 0)
+        super().__init__(range(count), world, rank, shuffle=False, seed=seed)  # type: ignore[arg-type]
+
+
+class RandomPatches(_Sharded):
+    """Patches around random labelled ground; they depend on (seed, epoch) alone."""
+
+    def __init__(
+        self,
+        grids: Sequence[Grid],
+        blocks: Sequence[Block],
+        shape: tuple[int, int],
+        length: int,
+        batch_size: int,
+        seed: int,
+        augment: Augment = 'flips+turns',
+    ) -> None:
+        """Draw *length* patches an epoch, rounded up to whole batches on every rank."""
+        super().__init__(length, seed)
+        self.num_samples = -(-self.num_samples // batch_size) * batch_size
+        self.grids, self.blocks, self.shape = grids, blocks, shape
+        turns = augment == 'flips+turns' and shape[0] == shape[1]
+        self.orientations = 8 if turns else 1 if augment == 'none' else 4
+
+        counts = np.array([block.classes for block in blocks], float)
+        shares = counts.sum(0) / sum(block.taught.area for block in blocks)
+        rare = (shares > 0) & (shares < RARE)
+        sought = np.where(rare, 0.5 * (1 - shares / RARE) / max(1, rare.sum()), 0)
+        # Row 0: any labelled ground. Row c + 1: a pixel of class c.
+        self.kinds = np.concatenate([[1 - sought.sum()], sought])
+        weights = np.vstack([counts.sum(1), counts.T])
+        self.cumulative = weights.cumsum(1) / np.maximum(1, weights.sum(1, keepdims=True))
+
+    def __iter__(self) -> Iterator[Patch]:  # type: ignore[override]
+        rng = np.random.default_rng([self.seed, self.epoch, self.rank])
+        kinds = rng.choice(len(self.kinds), self.num_samples, p=self.kinds).tolist()
+        height, width = self.shape
+        for kind, draws in zip(kinds, rng.random((self.num_samples, 5)).tolist(), strict=True):
+            which, across, down, anchor, turn = draws
+            block = self.blocks[np.searchsorted(self.cumulative[kind], which, 'right')]
+            if kind:  # The object lands anywhere in the patch.
+                anchors = block.anchors[kind - 1]
+                x, y = anchors[int(anchor * len(anchors))].tolist()
+                box = Box.at(x - int(across * width), y - int(down * height), self.shape)
+            else:
+                x = block.taught.x0 + int(across * block.taught.shape[1])
+                y = block.taught.y0 + int(down * block.taught.shape[0])
+                box = Box.at(x - width // 2, y - height // 2, self.shape)
+            box = _on_imagery(self.grids[block.grid], box, x, y)
+            yield Patch(block.grid, box, int(turn * self.orientations))
+
+
+def _on_imagery(grid: Grid, box: Box, x: int, y: int) -> Box:
+    """Slide a patch inside the grid or, at a gap in the mosaic, inside the file at (x, y)."""
+    box = box.inside(grid.box)
+    if len(grid.boxes) == 1:
+        return box
+    files = [grid.boxes[i] for i in grid.hits(box)] or grid.boxes
+    if sum((box & file).area for file in files) >= (box & grid.box).area:
+        return box
+    file = min(files, key=lambda f: max(f.x0 - x, x + 1 - f.x1, f.y0 - y, y + 1 - f.y1))
+    return box.inside(file)
+
+
+class LatticePatches(_Sharded):
+    """Patches that count each pixel of some boxes once, over all ranks."""
+
+    def __init__(
+        self, grids: Sequence[Grid], boxes: Sequence[tuple[int, Box]], shape: tuple[int, int]
+    ) -> None:
+        """Cover each (grid number, box) with patches of one shape."""
+        self.patches = [
+            Patch(number, tile, keep=tile & box)
+            for number, box in boxes
+            for tile in box.tiles(shape)
+            if grids[number].hits(tile & box)
+        ]
+        super().__init__(len(self.patches))
+
+    def __iter__(self) -> Iterator[Patch]:  # type: ignore[override]
+        # Ranks must take equally many steps, so the last ones may get a blank patch.
+        blanks = [p._replace(keep=Box(0, 0, 0, 0)) for p in self.patches[:1]] * self.num_replicas
+        return iter((self.patches + blanks)[self.rank : self.total_size : self.num_replicas])

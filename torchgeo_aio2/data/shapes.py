@@ -1,0 +1,93 @@
+"""Polygons that can be painted on any window of any grid."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+from geopandas import GeoDataFrame, GeoSeries
+
+from ..files import shared_tail
+from ..maps.geometry import burn, moved, polygonal
+from .boxes import Box
+from .grids import Grid
+
+
+def reprojected(shapes: GeoSeries | GeoDataFrame, grid: Grid) -> GeoSeries | GeoDataFrame:
+    """Bring shapes into a grid's CRS. Where either has none, they are taken to agree."""
+    if shapes.crs and grid.crs:
+        return shapes.to_crs(grid.crs)
+    return shapes.set_crs(grid.crs or shapes.crs)
+
+
+def gathered(parts: Sequence[tuple[Grid, np.ndarray]], first: Grid) -> GeoDataFrame:
+    """Collect polygons from several grids in one's CRS, with the image that each is from."""
+    frames = [
+        reprojected(
+            GeoDataFrame(
+                {'source': str(grid.scenes[0].path)},
+                range(len(polygons)),
+                geometry=polygons,
+                crs=grid.crs,
+            ),
+            first,
+        )
+        for grid, polygons in parts
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+class Shapes:
+    """Polygons with a value each; later ones cover earlier ones."""
+
+    def __init__(self, frame: GeoDataFrame, values: np.ndarray | int = 1) -> None:
+        """Index polygons. In pixel space, the column ``source`` names each one's image."""
+        self.polygons = frame.geometry
+        self.sources = frame.get('source')
+        self.values = np.broadcast_to(np.asarray(values, np.uint8), len(frame))
+        self._trees: dict[str, tuple[shapely.STRtree, np.ndarray]] = {}
+
+    def on(self, grid: Grid) -> tuple[shapely.STRtree, np.ndarray]:
+        """Return the polygons in a grid's coordinates, and their values."""
+        if grid.space not in self._trees:
+            own = slice(None) if grid.placed else same_image(self.sources, grid.scenes[0].path)
+            polygons = reprojected(self.polygons[own], grid).to_numpy()
+            self._trees[grid.space] = shapely.STRtree(polygons), self.values[own]
+        return self._trees[grid.space]
+
+    def burn(self, grid: Grid, box: Box, fill: int = 0) -> np.ndarray:
+        """Paint the polygons on a window: a pixel takes the value at its centre."""
+        out = np.full(box.shape, fill, np.uint8)
+        tree, values = self.on(grid)
+        window = moved(shapely.box(*box.grown(1)), grid.transform)
+        hits = np.sort(tree.query(window))
+        if not len(hits):
+            return out
+        polygons = tree.geometries[hits]
+        if len(hits) == 1 and shapely.covers(_prepared(polygons[0]), window):
+            out[:] = values[hits[0]]
+            return out
+        # A coastline's million vertices must not be walked for each patch.
+        large = shapely.get_num_coordinates(polygons) > 2000
+        if large.any():
+            polygons[large] = polygonal(shapely.clip_by_rect(polygons[large], *window.bounds))
+        return burn(polygons, values[hits], grid.transform, (box.x0, box.y0), out)
+
+
+def _prepared(polygon: shapely.Geometry) -> shapely.Geometry:
+    if shapely.get_num_coordinates(polygon) > 50:
+        shapely.prepare(polygon)
+    return polygon
+
+
+def same_image(sources: pd.Series | None, path: Path) -> np.ndarray:
+    """Mark the rows whose source is this image, even if its folder has moved since."""
+    assert sources is not None
+    known = [name for name in sources.dropna().unique() if name.endswith(path.name)]
+    if str(path) in known:
+        return (sources == str(path)).to_numpy(bool, na_value=False)
+    # A namesake that is still in its place is another image.
+    gone = [name for name in known if Path(name).name == path.name and not Path(name).exists()]
+    best = max(gone, key=lambda name: shared_tail(Path(name), path), default=None)
+    return sources.isin([best] if best else []).to_numpy()

@@ -1,0 +1,135 @@
+"""A stock TorchGeo data module's datasets, seen as ground that can be searched and mapped."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from affine import Affine
+from rasterio.windows import Window
+from torch import Tensor
+from torchgeo.datasets import ChesapeakeCVPR, GeoDataset, RasterDataset
+
+from ..errors import InputError
+from ..maps.codes import read_codes
+from ..maps.legend import IGNORE, UNMAPPED
+from .boxes import Box
+from .grids import Grid, make_grids
+from .ground import Ground
+from .scenes import Place, Scene, find_scenes
+
+
+@dataclass(frozen=True)
+class DatasetScene(Scene):
+    """One footprint of a GeoDataset, read through the dataset at its own resolution."""
+
+    dataset: Any = None
+
+    def sample(self, window: Window) -> dict[str, Any]:
+        """Query the dataset for a window."""
+        assert self.place.transform is not None
+        t = self.place.transform @ Affine.translation(window.col_off, window.row_off)
+        (x0, y1), (x1, y0) = t @ (0, 0), t @ (window.width, window.height)
+        return self.dataset[x0:x1, y0:y1]
+
+    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        image = self.sample(window)['image'].flatten(0, -3).float().numpy()
+        return image, np.isfinite(image).all(0)
+
+    def read_mask(self, window: Window) -> np.ndarray | None:
+        """Return a window's labels, if the dataset has any."""
+        mask = self.sample(window).get('mask')
+        return None if mask is None else mask.numpy().reshape(mask.shape[-2:])
+
+
+@dataclass(frozen=True)
+class ChesapeakeScene(Scene):
+    """A tile of ChesapeakeCVPR, read from its files: its samples are not in its index's CRS."""
+
+    mask: Path = Path()
+
+    def read_mask(self, window: Window) -> np.ndarray:
+        """Return a window's labels."""
+        return read_codes(self.mask, window, keep=frozenset(range(256)))
+
+
+@dataclass
+class StockLabels:
+    """The labels of such scenes; *prepare* does to a mask what training does."""
+
+    prepare: Callable[[Tensor], Tensor]
+
+    def read(self, grid: Grid, box: Box) -> np.ndarray:
+        """Return the classes of a window."""
+        classes = np.full(box.shape, UNMAPPED, np.uint8)
+        for i in reversed(grid.hits(box)):
+            part = box & grid.boxes[i]
+            mask = grid.scenes[i].read_mask(part.window(grid.boxes[i]))  # type: ignore[attr-defined]
+            if mask is not None:
+                mask = self.prepare(torch.from_numpy(mask).long()).numpy()
+                classes[part.within(box)] = np.where((mask >= 0) & (mask < UNMAPPED), mask, IGNORE)
+        return classes
+
+
+def stock_ground(data: Any, parts: Sequence[str], labels: StockLabels | None = None) -> Ground:
+    """Cover the named datasets (``train``, ``val``, ``predict``) of a data module that is set up."""
+    scenes = {
+        (scene.place.transform, scene.place.shape): scene
+        for dataset in datasets(data, parts)
+        for scene in _scenes(dataset)
+    }
+    return Ground(make_grids(list(scenes.values())), labels, single_pass=True)  # type: ignore[arg-type]
+
+
+def datasets(data: Any, parts: Sequence[str]) -> list[GeoDataset]:
+    """Return a data module's georeferenced datasets, or refuse it."""
+    named = [getattr(data, f'{part}_dataset', None) for part in parts]
+    found = [d for d in named if d is not None] or [getattr(data, 'dataset', None)]
+    if not all(isinstance(dataset, GeoDataset) for dataset in found):
+        raise InputError(
+            f'{type(data).__name__} has no georeference, so there is no map to write. Leave this '
+            'callback out, or read the files with SceneDataModule, which works in pixels too.'
+        )
+    return found  # type: ignore[return-value]
+
+
+def _scenes(dataset: GeoDataset) -> Iterator[Scene]:
+    if isinstance(dataset, ChesapeakeCVPR):
+        for image, mask in dataset.index[list(dataset.layers)].to_numpy():
+            (scene,) = find_scenes(Path(dataset.root, image), 'root')
+            yield ChesapeakeScene(
+                scene.parts, scene.place, scene.dtype, True, Path(dataset.root, mask)
+            )
+        return
+    (across, down), bands = dataset.res, None
+    names = dataset.index.get('filepath', [type(dataset).__name__] * len(dataset.index))
+    for name, (x0, y0, x1, y1) in zip(names, dataset.index.bounds.to_numpy().tolist(), strict=True):
+        shape = int((y1 - y0) / down + 1e-3), int((x1 - x0) / across + 1e-3)
+        if not all(shape):
+            continue
+        place = Place(dataset.crs, Affine(across, 0, x0, 0, -down, y1), shape)
+        if bands is None:
+            window = Window(0, 0, min(shape[1], 33), min(shape[0], 17))
+            image, _ = DatasetScene((), place, np.dtype('f4'), dataset=dataset).read(window)
+            if image.shape[1:] != (window.height, window.width):
+                raise InputError(
+                    f'{type(dataset).__name__} crops or resizes its samples, so their georeference '
+                    'is not known. Read the files with SceneDataModule instead.'
+                )
+            bands = tuple(range(1, len(image) + 1))
+        yield DatasetScene(((Path(name), bands),), place, np.dtype('f4'), dataset=dataset)
+
+
+def image_files(data: Any, parts: Sequence[str]) -> list[Path]:
+    """List the imagery behind a data module's datasets, to show in QGIS."""
+    files: list[Path] = []
+    queue: list[Any] = datasets(data, parts)
+    for dataset in queue:
+        queue += getattr(dataset, 'datasets', [])
+        if isinstance(dataset, ChesapeakeCVPR):
+            files += [Path(dataset.root, name) for name in dataset.index[dataset.layers[0]]]
+        elif isinstance(dataset, RasterDataset) and dataset.is_image:
+            files += map(Path, dataset.index['filepath'])
+    return list(dict.fromkeys(files))

@@ -1,0 +1,159 @@
+"""One pass over the labels, block by block, from which the split and the sampling follow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from ..maps.codes import runs
+from ..maps.legend import IGNORE, UNMAPPED
+from .boxes import Box
+from .ground import Ground
+from .shapes import Shapes, gathered
+
+ANCHORS = 16
+#: Validation stops growing here, so that it stays a small part of each epoch.
+MAX_VALIDATION_PIXELS = 512 * 256**2
+STATISTICS_PIXELS = 16 << 20
+
+
+@dataclass(eq=False)
+class Block:
+    """What the labels hold in one square of a grid.
+
+    Attributes:
+        grid: The grid's number.
+        box: The square.
+        taught: The bounds of its labelled pixels.
+        counts: Pixels of each class; then unmapped ones; then ignored ones.
+        fixed: Pixels where nothing may be added.
+        anchors: For each class in it, some ``(x, y)`` of that class.
+    """
+
+    grid: int
+    box: Box
+    taught: Box
+    counts: np.ndarray
+    fixed: int
+    anchors: dict[int, np.ndarray]
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Pixels of each class."""
+        return self.counts[:-2]
+
+
+def block_size(pixels: int, patch: int) -> int:
+    """Choose a power-of-two multiple or part of the patch that gives some 40 blocks or more."""
+    size = patch
+    while size * 2 <= 512:
+        size *= 2
+    while size >= 16 and pixels < 40 * size**2:
+        size //= 2
+    return size
+
+
+def survey(ground: Ground, num_classes: int, size: int, held: Shapes | None = None) -> list[Block]:
+    """Count the labels in each block, leaving out *held* ground."""
+    blocks, rng = [], np.random.default_rng(0)
+    for number, grid in enumerate(ground.grids):
+        for box in grid.cells(size):
+            mask, fixed = ground.read_labels(number, box)
+            # Large imagery is not read just to find its nodata.
+            valid = ground.read_image(number, box)[1] if ground.keeps_images else grid.covered(box)
+            if held is not None:
+                valid &= held.burn(grid, box) == 0
+            mask[~valid] = IGNORE
+            starts, values, lengths = runs(mask)
+            counts = np.bincount(values, lengths, 256).astype(int)
+            counts[IGNORE] -= box.area - np.count_nonzero(valid)
+            anchors = {}
+            for c in np.flatnonzero(counts[:num_classes]).tolist():
+                own = np.flatnonzero(values == c)
+                ends, picks = lengths[own].cumsum(), rng.integers(counts[c], size=ANCHORS)
+                run = np.searchsorted(ends, picks, 'right')
+                y, x = np.divmod(starts[own[run]] + ends[run] - 1 - picks, box.shape[1])
+                anchors[c] = np.column_stack([x + box.x0, y + box.y0])
+            counts = counts[[*range(num_classes), UNMAPPED, IGNORE]]
+            taught = _bounds(mask < UNMAPPED, box)
+            blocks.append(Block(number, box, taught, counts, np.count_nonzero(fixed), anchors))
+    return blocks
+
+
+def _bounds(mask: np.ndarray, box: Box) -> Box:
+    xs, ys = (np.flatnonzero(mask.any(axis)).tolist() or [0] for axis in (0, 1))
+    return Box(box.x0 + xs[0], box.y0 + ys[0], box.x0 + xs[-1] + 1, box.y0 + ys[-1] + 1)
+
+
+def choose_validation(
+    ground: Ground, blocks: Sequence[Block], fraction: float, seed: int
+) -> list[Block]:
+    """Hold out blocks, from sparse to dense in objects, leaving each class mostly to training."""
+    candidates = _first_views(ground, [block for block in blocks if block.classes.any()])
+    largest = max(block.box.area for block in blocks)
+    count = min(max(1, round(fraction * len(candidates))), MAX_VALIDATION_PIXELS // largest or 1)
+    if ground.complete is not None:
+        share = {block: block.fixed / block.box.area for block in candidates}
+        best = max(share.values(), default=0)
+        if complete := [block for block in candidates if share[block] > 0.9 * best]:
+            candidates, count = complete, min(count, -(-len(complete) // 2))
+
+    rng = np.random.default_rng(seed)
+    spare = sum(block.classes for block in blocks) / 2
+    occupied = sorted(
+        (b for b in candidates if b.classes[1:].any()), key=lambda b: b.classes[1:].sum()
+    )
+    empty = [block for block in candidates if not block.classes[1:].any()]
+    wanted = -(-count * len(occupied) // max(1, len(candidates)))
+    chosen = []
+    for group, size in ((occupied, wanted), (empty, count - wanted)):
+        for stratum in np.array_split(np.arange(len(group)), size) if size else ():
+            for block in (group[i] for i in rng.permutation(stratum)):
+                if (block.classes <= spare).all():
+                    chosen.append(block)
+                    spare = spare - block.classes
+                    break
+    return chosen
+
+
+def _first_views(ground: Ground, blocks: list[Block]) -> list[Block]:
+    """Drop blocks that an earlier grid shows too, or many dates would hold out all ground."""
+    grids = ground.grids
+    if len(grids) == 1 or not grids[0].placed or not blocks:
+        return blocks
+    files = gathered([(grid, grid.outlines(grid.boxes)) for grid in grids], grids[0]).geometry
+    owners = np.repeat(np.arange(len(grids)), [len(grid.boxes) for grid in grids])
+    centres = shapely.centroid(outline(ground, blocks).polygons.to_numpy())
+    block, file = shapely.STRtree(files).query(centres, 'intersects')
+    repeated = set(block[owners[file] < np.array([b.grid for b in blocks])[block]].tolist())
+    return [block for i, block in enumerate(blocks) if i not in repeated]
+
+
+def outline(ground: Ground, blocks: Sequence[Block]) -> Shapes:
+    """Return blocks, in their grids' order, as polygons, which hold for overlapping scenes too."""
+    boxes: dict[int, list[Box]] = {}
+    for block in blocks:
+        boxes.setdefault(block.grid, []).append(block.box)
+    parts = [(ground.grids[n], ground.grids[n].outlines(boxes[n])) for n in sorted(boxes)]
+    return Shapes(gathered(parts, ground.grids[0]))
+
+
+def band_statistics(
+    ground: Ground, blocks: Sequence[Block]
+) -> tuple[np.ndarray, np.ndarray, float] | None:
+    """Return each band's mean and deviation, and the share of nodata, from evenly spread blocks."""
+    bands = ground.grids[0].count
+    budget = STATISTICS_PIXELS * 4 // max(4, bands)
+    step = -(-sum(block.box.area for block in blocks) // budget)
+    samples, covered = [], 0
+    for start in range(step):  # Further rounds only if the first met nothing but nodata.
+        for block in blocks[start::step]:
+            image, valid = ground.read_image(block.grid, block.box)
+            samples.append(image.reshape(bands, -1) if valid.all() else image[:, valid])
+            covered += np.count_nonzero(ground.grids[block.grid].covered(block.box))
+        if count := sum(sample.shape[1] for sample in samples):
+            mean = sum(sample.sum(1, dtype=float) for sample in samples) / count
+            variance = sum(np.square(s - mean[:, None]).sum(1) for s in samples) / count
+            return mean, np.where(variance > 0, np.sqrt(variance), 1), 1 - count / covered
+    return None

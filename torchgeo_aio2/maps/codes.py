@@ -1,0 +1,122 @@
+"""Rasters as files hold them: opening them, and a mask's values or colours as one integer."""
+
+import atexit
+import os
+import re
+import warnings
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
+from rasterio.windows import Window
+
+from ..errors import InputError
+
+#: A colour's code is this plus 0xRRGGBB. A grey's code is its level, as in a one-band mask.
+COLOUR = 1 << 24
+#: The code of a pixel that its file marks as nodata.
+NODATA = -1
+
+# GDAL's default, 5% of the machine's memory, would be filled by each worker.
+if 'GDAL_CACHEMAX' not in os.environ:
+    rasterio.env.set_gdal_config('GDAL_CACHEMAX', 256 << 20)
+
+
+def open_raster(path: Path) -> rasterio.DatasetReader:
+    """Open a raster, or reuse this process's handle if the file has not changed since."""
+    try:
+        status = os.stat(path)
+        return _open(path, os.getpid(), status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+@lru_cache(maxsize=128)
+def _open(path: Path, *_: int) -> rasterio.DatasetReader:
+    # The `torchgeo` command hides sidecar files, which may hold the georeference or the mask.
+    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN='TRUE'), warnings.catch_warnings():
+        warnings.simplefilter('ignore', NotGeoreferencedWarning)
+        raster = rasterio.open(path)
+        raster.mask_flag_enums  # noqa: B018 - GDAL seeks a .msk file when first asked.
+    return raster
+
+
+atexit.register(_open.cache_clear)  # Closing later, in Python's shutdown, prints errors.
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    """Make the refusal for a damaged raster."""
+    return InputError(
+        f'{path} cannot be read; it may be truncated or damaged ({error.__cause__ or error}). '
+        'Replace it, or leave it out.'
+    )
+
+
+def palette(raster: rasterio.DatasetReader) -> np.ndarray | None:
+    """Return the code of each palette entry's colour, if the raster has a palette."""
+    if raster.colorinterp[0] != ColorInterp.palette:
+        return None
+    return _pack(np.array(list(raster.colormap(1).values()), np.int32).T)
+
+
+def read_codes(
+    path: Path, window: Window | None = None, by_colour: bool = False, keep: frozenset = frozenset()
+) -> np.ndarray:
+    """Read a mask as int32 codes.
+
+    Args:
+        path: The mask.
+        window: The part to read; default all.
+        by_colour: Whether a palette's colours count, rather than its indices.
+        keep: Values that count even if the file declares them as nodata.
+    """
+    raster = open_raster(path)
+    bands = [i for i, kind in enumerate(raster.colorinterp, 1) if kind != ColorInterp.alpha]
+    if len(bands) not in (1, 3):
+        raise InputError(f'{path} has {len(bands)} bands, but a mask has one, or three colours.')
+    try:
+        values = raster.read(bands, window=window)
+        flags = raster.mask_flag_enums[0]
+        masked = MaskFlags.all_valid not in flags and not (
+            MaskFlags.nodata in flags and raster.nodata in keep
+        )
+        absent = ~raster.read_masks(bands, window=window).any(0) if masked else None
+    except RasterioIOError as error:
+        raise unreadable(path, error) from error
+    if values.dtype.kind == 'f':
+        values = np.where(np.isfinite(values) & (absent is None or ~absent), values, NODATA)
+        if (fractions := values[values != np.round(values)]).size:
+            raise InputError(f'{path} holds {fractions[0]:g}, but a mask holds whole numbers.')
+    codes = values[0].astype(np.int32) if len(bands) == 1 else _pack(values.astype(np.int32))
+    if by_colour and (colours := palette(raster)) is not None:
+        codes = colours.take(codes, mode='clip')
+    if absent is not None:
+        codes[absent] = NODATA
+    return codes
+
+
+def _pack(rgb: np.ndarray) -> np.ndarray:
+    r, g, b = rgb[:3]
+    return np.where((r == g) & (g == b), r, COLOUR | r << 16 | g << 8 | b)
+
+
+def colour_code(text: object) -> int | None:
+    """Return the code of a ``#rrggbb`` colour, or None for anything else."""
+    if not re.fullmatch(r'#[0-9a-fA-F]{6}', str(text).strip()):
+        return None
+    return int(_pack(np.array(list(bytes.fromhex(str(text).strip()[1:])))))
+
+
+def colour_of(code: int) -> tuple[int, ...]:
+    """Return the red, green and blue of a code."""
+    return tuple((code - COLOUR).to_bytes(3)) if code >= COLOUR else (code,) * 3
+
+
+def runs(array: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the flat start, value and length of each run: a mask has few, so work on them."""
+    flat = array.ravel()
+    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+    return starts, flat[starts], np.diff(starts, append=flat.size)

@@ -1,0 +1,284 @@
+"""Training on incomplete labels with AIO2."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict, fields
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torchgeo.datasets.utils import Sample
+
+from ..data.module import SceneDataModule
+from ..maps.legend import IGNORE
+from ..methods.losses import probabilities
+from ..methods.metrics import class_scores, confusion_matrix, predicted_classes
+from ..methods.o2c import Conflict, Rule, missed_objects
+from ..methods.targets import Boundary, corrected_target, trust
+from ..methods.teacher import MeanTeacherWrapper
+from .base import BaseSegmentation
+from .checkpoints import KEY
+from .phase import Phase
+from .schedule import Schedule
+from .settings import Base, Network, Settings, Trigger
+
+log = logging.getLogger(__name__)
+SETTINGS = [field.name for field in fields(Settings)]
+
+
+class AIO2Segmentation(BaseSegmentation):
+    """Semantic segmentation that puts missed objects back into its labels as it trains."""
+
+    def __init__(
+        self,
+        *,
+        alpha: float | None = None,
+        trigger: Trigger | int | None = None,
+        act_window_sizes: Sequence[int] | None = None,
+        checkpoint_every_n_epochs: int | None = None,
+        act_checkpoint_dir: str | None = None,
+        correct_model: Network | None = None,
+        correct_base: Base | None = None,
+        classes_to_correct: Sequence[int] | None = None,
+        background_class: int | None = None,
+        conflict_resolution: Conflict | None = None,
+        o2c_threshold: float | None = None,
+        o2c_filter_size: int | None = None,
+        o2c_boundary: Boundary | None = None,
+        o2c_near_weight: float | None = None,
+        o2c_ignore_touching: bool | None = None,
+        predict_with: Network | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Initialize the task. A setting left out takes a checkpoint's value, else its default.
+
+        Args:
+            alpha: The teacher's decay per step; default 0.999.
+            trigger: When correction starts: "plateau" (default), "act", after a number of
+                epochs, or "never".
+            act_window_sizes: ACT's windows in epochs; default 10, 20, 30 and 40.
+            checkpoint_every_n_epochs: Epochs between warm-up checkpoints; default 5.
+            act_checkpoint_dir: A folder in which to keep warm-up checkpoints. Without it, ACT
+                deletes them once it cannot need them.
+            correct_model: Whose predictions correct: "teacher" (default) or "student".
+            correct_base: "iter" (default) corrects with the live network, "epoch" with a copy
+                frozen at each epoch's start.
+            classes_to_correct: The classes to add, in order of priority; default all but the
+                background.
+            background_class: The class that missed objects were left as; default 0 for binary
+                tasks and vector labels. With none, classes_to_correct replace each other.
+            conflict_resolution: Which class gets a pixel that several propose; default
+                "priority_order".
+            o2c_threshold: The probability above which a pixel is predicted; default 0.5.
+            o2c_filter_size: Odd size of the box that treats additions' boundaries, or -1 for
+                none; default 5.
+            o2c_boundary: "soft" (default) blurs additions, "erode" trims them.
+            o2c_near_weight: While correcting, the loss weight on and within 2 px of given
+                objects; default 2.
+            o2c_ignore_touching: While correcting, whether to ignore background that is predicted
+                as an object but touches a label; default true.
+            predict_with: The network that validates, tests and predicts; default "student".
+            **kwargs: The arguments of TorchGeo's SemanticSegmentation.
+        """
+        arguments = locals()
+        self.given = {n: _plain(n, arguments[n]) for n in SETTINGS if arguments[n] is not None}
+        self.settings = Settings(**self.given)
+        self.phase = Phase()
+        super().__init__(**kwargs)
+        self._apply_settings({'background_class': 0} if self.binary else {})
+        self.schedule = Schedule(self)
+
+    @property
+    def o2c_active(self) -> bool:
+        """Whether the labels are being corrected."""
+        return self.phase.start is not None
+
+    @property
+    def resume_epoch(self) -> int | None:
+        """The number of warm-up epochs after which correction began, if it has."""
+        return self.phase.start
+
+    @property
+    def teacher(self) -> nn.Module:
+        """The running average of :attr:`model`, the student."""
+        return self.mean_teacher.teacher
+
+    @property
+    def predictor(self) -> nn.Module:
+        return self.teacher if self.settings.predict_with == 'teacher' else self.model
+
+    @property
+    def rule(self) -> Rule:
+        """What may be added over what."""
+        return self.settings.rule(self.num_classes, self.hparams['ignore_index'])
+
+    @property
+    def has_rule(self) -> bool:
+        """Whether the settings say what may be added; plain training needs no rule."""
+        settings = self.settings
+        return settings.background_class is not None or settings.classes_to_correct is not None
+
+    def _apply_settings(self, inherited: dict[str, Any]) -> None:
+        self.settings = Settings(**asdict(self.settings) | inherited | self.given)
+        self.mean_teacher.alpha = self.settings.alpha
+        self.hparams.update(asdict(self.settings))
+        if self.has_rule and (self.binary or 'num_classes' not in self._left_out):
+            self.rule.check(self.num_classes)
+
+    def build_modules(self) -> None:
+        super().build_modules()
+        self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        data = self.datamodule
+        has_background = stage == 'fit' and isinstance(data, SceneDataModule) and data.vector_labels
+        self._apply_settings({'background_class': 0} if has_background else {})
+        warnings.filterwarnings('ignore', r'Found \d+ module\(s\) in eval mode')  # The teacher.
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self.schedule.begin()
+        # A fixed sample gives a smooth curve, and a sixth of an epoch adds a twentieth to it.
+        self._probe = self.sample_batches(
+            int(min(16, max(2, self.trainer.num_training_batches // 6)))
+        )
+        self._begin_epoch()
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self.schedule.before_epoch()
+        self._begin_epoch()
+
+    def _begin_epoch(self) -> None:
+        self._added = torch.zeros(2, self.num_classes, dtype=torch.long, device=self.device)
+        live = self.teacher if self.settings.correct_model == 'teacher' else self.model
+        frozen = self.o2c_active and self.settings.correct_base == 'epoch'
+        # In a tuple, so that it is not a submodule, which checkpoints would hold.
+        self._corrector = (deepcopy(live).eval() if frozen else live,)
+
+    def training_step(self, batch: Sample, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Teach the student the given labels and, after the trigger, the objects that they miss."""
+        x, labels = self.inputs(batch), self.given_labels(batch)
+        logits = self.model(x)
+        target, weight = (
+            self.correct(x, logits, labels, batch) if self.o2c_active else (labels, None)
+        )
+        loss = self.criterion(logits, target, weight)
+        self.log_training(loss, logits, labels)
+        return loss
+
+    @torch.no_grad()
+    def correct(
+        self, x: Tensor, logits: Tensor, labels: Tensor, batch: Sample
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the target and pixel weights of a correcting step; override it for a new rule.
+
+        Args:
+            x: The normalised images.
+            logits: The student's output for them.
+            labels: The given labels, ``(B, H, W)``.
+            batch: The whole batch.
+        """
+        (network,), rule, settings = self._corrector, self.rule, self.settings
+        scores = probabilities(logits if network is self.model else network(x))
+        missed = missed_objects(labels, scores, rule, batch.get('mask_fixed'))
+        for i, c in enumerate(rule.classes):
+            self._added[0, c] += missed.objects[i]  # type: ignore[index]
+            self._added[1, c] += (missed.added == c + 1).count_nonzero()
+        target = corrected_target(
+            labels, missed, rule, self.num_classes, settings.o2c_filter_size, settings.o2c_boundary
+        )
+        weight = trust(
+            labels, scores, missed, rule, settings.o2c_near_weight, settings.o2c_ignore_touching
+        )
+        return target, weight
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self.mean_teacher.update()
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        # A rate that reacts to a metric would bend the curve that the trigger reads.
+        if not (self.schedule.warming_up and isinstance(scheduler, ReduceLROnPlateau)):
+            super().lr_scheduler_step(scheduler, metric)
+
+    def on_validation_start(self) -> None:
+        self.schedule.before_validation()
+
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
+        if self.trainer.world_size > 1:  # Each rank's batch norm has seen its own patches.
+            for buffer in self.mean_teacher.buffers():
+                distributed.broadcast(buffer, 0)
+        iou, chance, predicted = self._score_teacher()
+        objects, pixels = self.trainer.strategy.reduce(self._added, reduce_op='sum').tolist()
+        values = {'train_teacher_iou': iou}
+        for c in self.rule.classes if self.has_rule else ():
+            name = self.class_table[c]['name']
+            values |= {f'added_objects/{name}': objects[c], f'added_pixels/{name}': pixels[c]}
+        self.log_dict({k: float(v) for k, v in values.items()}, sync_dist=True)
+        self.schedule.after_epoch(iou, chance, predicted, sum(objects))
+
+    @torch.no_grad()
+    def _score_teacher(self) -> tuple[float, float, float]:
+        """Return the teacher's IoU on the probe, that of chance, and the share that it predicts."""
+        matrix = torch.zeros(
+            self.num_classes + 1, self.num_classes, dtype=torch.long, device=self.device
+        )
+        for batch in self._probe:
+            batch = self.transfer_batch_to_device(batch, self.device, 0)
+            with self.trainer.precision_plugin.forward_context():
+                predicted = predicted_classes(self.teacher(self.inputs(batch)))
+            matrix += confusion_matrix(
+                predicted, self.given_labels(batch), self.num_classes, IGNORE
+            )
+        matrix = self.trainer.strategy.reduce(matrix, reduce_op='sum')[:-1].cpu()
+        classes = list(self.rule.classes if self.has_rule else range(self.num_classes))
+        shares = matrix / matrix.sum().clamp_min(1)
+        scored = [c for c in classes if matrix[c].any()] or classes
+        iou, chance = (
+            class_scores(matrix)['JaccardIndex'][scored].mean(),
+            shares[scored].sum(1).mean(),
+        )
+        return float(iou), float(chance), float(shares[:, classes].sum())
+
+    def on_train_end(self) -> None:
+        self.schedule.end()
+        self._probe = []
+
+    def further_panels(self, batch: Sample) -> dict[str, Tensor]:
+        if not self.has_rule:
+            return {}
+        scores = probabilities(self.teacher(self.inputs(batch)))
+        missed = missed_objects(
+            self.given_labels(batch), scores, self.rule, batch.get('mask_fixed')
+        )
+        return {'additions': (missed.added.long() - 1).clamp_min(0)}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        # The command line lets a checkpoint's hyperparameters override the user's.
+        settings = {name: checkpoint['hyper_parameters'].pop(name) for name in SETTINGS}
+        checkpoint[KEY] |= {'settings': settings, 'phase': asdict(self.phase)}
+        self.schedule.note_checkpoint()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        state = checkpoint[KEY]
+        self._apply_settings(state['settings'])
+        self.phase = Phase(**deepcopy(state['phase']))
+        trigger = self.settings.trigger
+        later = isinstance(trigger, int) and trigger > len(self.phase.curve)
+        if trigger != state['settings']['trigger'] and (trigger == 'never' or later):
+            self.phase.start = None
+
+
+def _plain(name: str, value: Any) -> Any:
+    """Reduce a setting to types that load under ``weights_only``."""
+    if name in ('act_window_sizes', 'classes_to_correct'):
+        return [int(item) for item in value]
+    return str(value) if name == 'act_checkpoint_dir' else getattr(value, 'item', lambda: value)()

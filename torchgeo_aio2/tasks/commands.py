@@ -1,0 +1,114 @@
+"""``check`` and ``export``: the parts of ``torchgeo-aio2`` that read a training configuration."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from lightning import Callback, Trainer
+from lightning.pytorch.cli import LightningCLI
+from torchgeo.datamodules import BaseDataModule
+from torchgeo.tasks import BaseTask
+
+from ..data.module import SceneDataModule
+from ..data.summary import count_mask_objects, preview
+from ..errors import InputError
+from ..files import atomic, existing
+from .aio2 import AIO2Segmentation
+from .checkpoints import load_checkpoint
+from .export import ExportCorrections
+
+log = logging.getLogger(__name__)
+
+
+class _Configured(LightningCLI):
+    """Reads a configuration as ``torchgeo fit`` does, into one process that writes no logs."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        logging.getLogger('lightning.pytorch.utilities.rank_zero').setLevel(logging.WARNING)
+        with patch.object(sys, 'argv', ['torchgeo', 'fit', *arguments]):
+            super().__init__(
+                BaseTask,
+                BaseDataModule,
+                save_config_callback=None,
+                seed_everything_default=0,
+                subclass_mode_model=True,
+                subclass_mode_data=True,
+            )
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        callbacks = self.config_init['fit']['trainer']['callbacks'] or []
+        callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
+        self.exporters = [c for c in callbacks if isinstance(c, ExportCorrections)]
+        return super().instantiate_trainer(
+            callbacks=list(self.exporters),
+            logger=False,
+            devices=1,
+            num_nodes=1,
+            strategy='auto',
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+        )
+
+    def fit(self, **kwargs: Any) -> None:
+        """Leave the running to the caller."""
+        self.fit_arguments = kwargs
+
+
+class _Ready(Exception):
+    pass
+
+
+class _StopBeforeFirstStep(Callback):
+    def on_train_batch_start(self, *args: Any) -> None:
+        raise _Ready
+
+
+def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
+    """Run ``fit`` up to its first step, so that it refuses what it would, and draw the labels."""
+    cli = _Configured(['--config', config, *overrides])
+    cli.trainer.callbacks.append(_StopBeforeFirstStep())  # type: ignore[attr-defined]
+    with suppress(_Ready):
+        cli.trainer.fit(**cli.fit_arguments)
+    data = cli.datamodule
+    if isinstance(data, SceneDataModule):
+        if data.test_images or data.test_labels:
+            data.setup('test')
+        if not data.vector_labels:
+            counts = zip(data.legend.names, count_mask_objects(data.training_ground), strict=True)
+            log.info('Objects in the masks: ' + ', '.join(f'{n:,} {name}' for name, n in counts))
+        picture = picture or Path(cli.trainer.default_root_dir, 'check.png')
+        with atomic(picture) as partial:
+            preview(data.training_ground, data.split).savefig(partial, format='png', dpi=130)
+        log.info(f'Labels over imagery: {picture}')
+    log.info('Ready to train.')
+
+
+def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: Path | None) -> None:
+    """Write a round of review files from a checkpoint, with the configuration's export options."""
+    path = existing(checkpoint, '--ckpt-path')
+    cli = _Configured(['--config', config, '--ckpt_path', str(path), *overrides])
+    task, data, trainer = cli.model, cli.datamodule, cli.trainer
+    if not isinstance(task, AIO2Segmentation):
+        raise InputError(f'{path} is no checkpoint of torchgeo_aio2.AIO2Segmentation.')
+    if not cli.exporters and output_dir is None:
+        raise InputError(f'Give --output-dir: {config} has no ExportCorrections that names one.')
+    exporter = cli.exporters[0] if cli.exporters else ExportCorrections('')
+    exporter.output_dir = (output_dir or exporter.output_dir).absolute()
+
+    state = load_checkpoint(path)
+    task.on_load_checkpoint(state)
+    task.load_state_dict(state['state_dict'])
+    del state
+    trainer.strategy.connect(task)
+    task.trainer = data.trainer = trainer
+    trainer.datamodule = data  # type: ignore[attr-defined]
+    data.prepare_data()
+    data.setup('fit')
+    task.setup('fit')
+    exporter.on_fit_start(trainer, task)
+    exporter.export(task, path, cli.parser.dump(cli.config))

@@ -1,0 +1,115 @@
+"""When warm-up ends and correction begins."""
+
+import math
+from dataclasses import dataclass, field
+
+from lightning import Trainer
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+
+from ..errors import InputError
+from ..methods.triggers import ACTTracker, on_plateau
+from .batches import steps_per_epoch
+from .settings import Settings
+
+
+@dataclass
+class Phase:
+    """A run's history, as checkpoints keep it.
+
+    Attributes:
+        curve: The teacher's training IoU after each epoch that counts.
+        discarded: The same for the epochs that a rewind discarded.
+        chance: The IoU of predicting the corrected classes everywhere.
+        start: The number of warm-up epochs, once correction has begun.
+        reason: Why it began.
+        warmup_checkpoints: The file of each warm-up epoch that ACT may go back to.
+    """
+
+    curve: list[float] = field(default_factory=list)
+    discarded: list[float] = field(default_factory=list)
+    chance: float = 0.0
+    start: int | None = None
+    reason: str = ''
+    warmup_checkpoints: dict[int, str] = field(default_factory=dict)
+
+    def tracker(self, settings: Settings) -> ACTTracker:
+        """Run ACT over the curve."""
+        tracker = ACTTracker()
+        tracker.load_state_dict({'window_sizes': settings.act_window_sizes, 'curve': self.curve})
+        return tracker
+
+    def check_budget(self, settings: Settings, trainer: Trainer) -> None:
+        """Refuse a trigger that could not leave an epoch for correction."""
+        epochs, trigger = budget(trainer), settings.trigger
+        if self.start is not None or trainer.fast_dev_run:
+            return
+        if trigger == 'act' and (earliest := self.tracker(settings).earliest_epoch) > epochs:
+            raise InputError(
+                f'ACT with act_window_sizes={list(settings.act_window_sizes)} cannot fire before '
+                f'epoch {earliest}, but the run has {epochs}. Raise max_epochs (or max_steps), '
+                'shrink the windows, or use trigger: plateau.'
+            )
+        if isinstance(trigger, int) and trigger >= epochs:
+            raise InputError(
+                f'trigger={trigger} leaves none of the {epochs} epochs for correction. Lower it, '
+                'raise max_epochs (or max_steps), or use trigger: never.'
+            )
+
+    def due(self, settings: Settings, trainer: Trainer, done: int) -> str | None:
+        """Return a reason to start correcting, with no rewind, after *done* epochs."""
+        trigger = settings.trigger
+        if trigger != 'never' and trainer.fast_dev_run:
+            return 'this is a fast_dev_run'
+        if isinstance(trigger, int):
+            return f'trigger={trigger}' if done >= trigger else None
+        if trigger != 'plateau':
+            return None
+        if on_plateau(self.curve, steps_per_epoch(trainer), self.chance):
+            return "the teacher's training IoU has levelled off"
+        if done + 1 > budget(trainer) / 2:
+            return 'no plateau came before the deadline, half of the run'
+        return None
+
+    def rewind_due(self, settings: Settings, trainer: Trainer) -> tuple[int, str] | None:
+        """Return the epoch that ACT wants to go back to, and why."""
+        if settings.trigger != 'act':
+            return None
+        tracker, done = self.tracker(settings), trainer.current_epoch + 1
+        if (epoch := tracker.resume_epoch) is not None:
+            return epoch, f'ACT fired after epoch {done} with I_r={epoch}'
+        if done >= budget(trainer):
+            epoch = tracker.estimate()
+            return (
+                epoch,
+                f'ACT was silent at its deadline, epoch {done}; its estimate is I_r={epoch}',
+            )
+        return None
+
+
+def budget(trainer: Trainer) -> float:
+    """Return the number of epochs that the run has; it may be infinite."""
+    limits = [math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs]
+    if trainer.max_steps != -1:
+        limits.append(max(1, math.ceil(trainer.max_steps / steps_per_epoch(trainer))))
+    return min(limits)  # type: ignore[type-var, return-value]
+
+
+def restart_early_stopping(trainer: Trainer) -> None:
+    """Make EarlyStopping forget the scores that it has seen."""
+    for stopper in trainer.early_stopping_callbacks:
+        if isinstance(stopper, EarlyStopping):
+            stopper.wait_count = 0
+            stopper.best_score = stopper.best_score.new_tensor(_worst(stopper.mode))
+
+
+def restart_best_checkpoints(trainer: Trainer) -> None:
+    """Make ModelCheckpoint forget its best scores; their files stay."""
+    for saver in trainer.checkpoint_callbacks:
+        if isinstance(saver, ModelCheckpoint) and saver.monitor:
+            saver.best_k_models, saver.best_model_score = {}, None
+            saver.best_model_path = saver.kth_best_model_path = ''
+            saver.kth_value = saver.kth_value.new_tensor(_worst(saver.mode))
+
+
+def _worst(mode: str) -> float:
+    return math.inf if mode == 'min' else -math.inf

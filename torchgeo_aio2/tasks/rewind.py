@@ -1,0 +1,69 @@
+"""Warm-up checkpoints, and going back to one inside a running ``fit``."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from lightning import Trainer
+
+
+def nearest(epochs: Iterable[int], epoch: int) -> int:
+    """Return the nearest of some epochs, and the earlier of two that are equally near."""
+    return min(epochs, key=lambda other: (abs(other - epoch), other))
+
+
+def find_nearest_checkpoint(directory: str | Path, epoch: int) -> Path:
+    """Return the warm-up checkpoint that is nearest to an epoch.
+
+    Args:
+        directory: A run's ``act_checkpoint_dir``, with files such as ``warmup-epoch=005.ckpt``.
+        epoch: A number of finished epochs.
+
+    Raises:
+        InputError: If the folder holds no such file.
+    """
+    names = ((re.search(r'epoch[=_-]?(\d+)', p.name), p) for p in Path(directory).glob('*.ckpt'))
+    found = {int(match[1]): path for match, path in names if match}
+    if not found:
+        raise InputError(
+            f'{directory} holds no warm-up checkpoint. A run keeps them if act_checkpoint_dir is set.'
+        )
+    return found[nearest(found, epoch)]
+
+
+def save(trainer: 'Trainer', saved: dict[int, str], directory: str | None, epoch: int) -> None:
+    """Save a warm-up checkpoint, and note it in *saved*."""
+    folder = Path(directory or Path(trainer.log_dir or trainer.default_root_dir, 'warmup'))
+    saved[epoch] = str(folder.expanduser().absolute() / f'warmup-epoch={epoch:03d}.ckpt')
+    trainer.save_checkpoint(saved[epoch], weights_only=False)
+
+
+def discard(trainer: 'Trainer', saved: dict[int, str], epochs: Iterable[int]) -> None:
+    """Delete warm-up checkpoints, and their folder once it is empty."""
+    for path in [Path(saved.pop(epoch)) for epoch in list(epochs)]:
+        if trainer.is_global_zero:
+            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.parent.rmdir()
+
+
+def rewind(trainer: 'Trainer', path: str) -> None:
+    """At an epoch's end, put networks, optimizer, scheduler and counters back as they were."""
+    checkpoint = trainer.strategy.load_checkpoint(path, weights_only=True)
+    trainer.strategy.load_model_state_dict(checkpoint)
+    trainer.strategy.load_optimizer_state_dict(checkpoint)
+    for config, state in zip(
+        trainer.lr_scheduler_configs, checkpoint['lr_schedulers'], strict=True
+    ):
+        config.scheduler.load_state_dict(state)
+    # With the counters back, discarded epochs count against neither max_epochs nor max_steps.
+    loop, state = trainer.fit_loop, checkpoint['loops']['fit_loop']
+    loop.epoch_progress.load_state_dict(state['epoch_progress'])
+    steps = loop.epoch_loop.automatic_optimization.optim_progress
+    steps.load_state_dict(state['epoch_loop.automatic_optimization.optim_progress'])
+    trainer.strategy.barrier()
