@@ -15,7 +15,7 @@ from torchgeo_aio2.methods.o2c import Rule, cut_reach, missed_objects, soft_labe
 DEVICES = ['cpu', 'cuda'] if torch.cuda.is_available() else ['cpu']
 REFERENCE = np.load(Path(__file__).parents[1] / 'reference/o2c_binary.npz')
 BINARY = Rule([1], 0)
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+seeded = settings(max_examples=150)
 
 
 def two(p):

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
 from ..maps.legend import IGNORE, UNMAPPED
 from .boxes import Box
 from .grids import Grid
@@ -19,7 +18,6 @@ from .vectors import VectorLabels
 REJECTED = UNMAPPED
 #: Imagery, and labels, stay in memory once read if all of them fit in this many bytes.
 CACHE_BYTES = 400 << 20
-MAX_PIXELS = 10**11
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -65,11 +63,6 @@ class Ground:
 
     def __post_init__(self) -> None:
         self.pixels = sum(box.area for grid in self.grids for box in grid.boxes)
-        if self.pixels > MAX_PIXELS:
-            raise InputError(
-                f'The imagery has {self.pixels:,} pixels, over the limit of {MAX_PIXELS:,}. '
-                'Name a part of it in `images`.'
-            )
         depth = max(grid.count * grid.dtype.itemsize for grid in self.grids)
         # Counted in whole squares, as they are kept: small images take more than their pixels.
         kept = sum(len(grid.cells(_Cells.SIZE)) for grid in self.grids) * _Cells.SIZE**2

@@ -243,8 +243,9 @@ class SceneDataModule(GeoDataModule):
             self.test_dataset, self.test_sampler = self._whole(self.test_ground)
         if stage == 'predict':
             self.predict_dataset, self.predict_sampler = self._whole(self.predict_ground)
-        if stage == 'fit' and self.predict_images:
-            self.scenes('predict_images')
+        for argument in ('predict_images', 'test_images') if stage == 'fit' else ():
+            if getattr(self, argument):  # Better refused now than after the training.
+                self.scenes(argument)
         if self.trainer is not None and not self._task_normalises:
             self._check_stock_task(self.trainer.lightning_module.hparams)
 

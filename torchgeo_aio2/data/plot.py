@@ -12,7 +12,18 @@ from ..maps.legend import UNMAPPED
 
 #: Bright colours that imagery rarely has.
 COLOURS = to_rgba_array(
-    ['cyan', 'magenta', 'yellow', 'lime', 'blue', 'red', 'darkorange', 'white', 'blueviolet', 'pink']
+    [
+        'cyan',
+        'magenta',
+        'yellow',
+        'lime',
+        'blue',
+        'red',
+        'darkorange',
+        'white',
+        'blueviolet',
+        'pink',
+    ]
 )[:, :3]
 
 

@@ -1,6 +1,7 @@
 """One image: its files, its place and its valid pixels."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 MAX_BANDS = 512
 MAX_SIDE = 1_000_000
+MAX_PIXELS = 10**11
 #: Pixel space is drawn as GIS programs draw it: x is the column, y is minus the row.
 PIXEL_SPACE = Affine.scale(1, -1)
 
@@ -151,6 +153,10 @@ def find_scenes(
         log.info(f'{argument}: the band marked as alpha holds measurements, and is used as one.')
     scenes = [_inspect(stack, bands, crs, alpha_is_data) for stack in stacks]
     require_alike(scenes)
+    if (pixels := sum(math.prod(scene.place.shape) for scene in scenes)) > MAX_PIXELS:
+        raise InputError(
+            f'{argument}: {pixels:,} pixels, over the limit of {MAX_PIXELS:,}. Name a part of them.'
+        )
     return scenes
 
 

@@ -23,7 +23,7 @@ from ..errors import InputError
 from ..maps.legend import IGNORE, UNMAPPED
 from ..methods.losses import LossName, SegmentationLoss, probabilities
 from ..methods.metrics import predicted_classes
-from .batches import fixed_batches, seed_epoch
+from .batches import finish_epoch, fixed_batches, seed_epoch
 from .checkpoints import FORMAT_VERSION, KEY, AtomicCheckpointIO, own_state
 from .metrics import Scores
 from .predict import WritePredictions
@@ -374,6 +374,7 @@ class BaseSegmentation(SemanticSegmentation):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         state = own_state(checkpoint)
+        finish_epoch(checkpoint)
         self.seed, self.classes = state['seed'], state['classes']
         sizes = {name: checkpoint['hyper_parameters'][name] for name in self._left_out}
         self._left_out = set()

@@ -25,6 +25,23 @@ def seed_epoch(trainer: Trainer, seed: int, first: bool) -> None:
         iter(trainer.fit_loop._data_fetcher)  # type: ignore[arg-type]
 
 
+def finish_epoch(checkpoint: dict[str, Any]) -> None:
+    """Mark the epoch at whose end a checkpoint was saved as complete.
+
+    With ``max_steps``, Lightning would otherwise resume by ending that epoch a second time.
+    """
+    loop = checkpoint.get('loops', {}).get('fit_loop')
+    if (
+        loop
+        and (epochs := loop['epoch_progress'])['current']['processed']
+        > epochs['current']['completed']
+    ):
+        for counts in epochs.values():
+            counts['completed'] = counts['processed']
+        batches = loop['epoch_loop.batch_progress']
+        batches |= {'current': dict.fromkeys(batches['current'], 0), 'is_last_batch': False}
+
+
 def fixed_batches(trainer: Trainer, seed: int, count: int) -> list[Sample]:
     """Draw the same training batches whenever a run starts or resumes; they stay on the CPU."""
     loader: Any = trainer.train_dataloader

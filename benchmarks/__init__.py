@@ -1,0 +1,1 @@
+"""Speed and accuracy, measured through the public interfaces."""

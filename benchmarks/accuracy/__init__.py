@@ -1,0 +1,1 @@
+"""Accuracy from incomplete labels: ``python -m benchmarks.accuracy --help``."""
