@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .data.demo import DemoDataModule as DemoDataModule
+    from .data.domains import DomainsDataModule as DomainsDataModule
     from .data.module import SceneDataModule as SceneDataModule
+    from .data.paired import WithUnlabelled as WithUnlabelled
     from .errors import InputError as InputError
+    from .methods.cct.features import smoothness_map as smoothness_map
     from .methods.o2c import online_object_correction as online_object_correction
     from .methods.teacher import MeanTeacherWrapper as MeanTeacherWrapper
     from .methods.triggers import ACTTracker as ACTTracker
     from .tasks.aio2 import AIO2Segmentation as AIO2Segmentation
+    from .tasks.cct import CCTSegmentation as CCTSegmentation
+    from .tasks.domains import MultiDomainCCTSegmentation as MultiDomainCCTSegmentation
     from .tasks.export import ExportCorrections as ExportCorrections
     from .tasks.predict import WritePredictions as WritePredictions
     from .tasks.rewind import find_nearest_checkpoint as find_nearest_checkpoint
@@ -21,14 +26,19 @@ if TYPE_CHECKING:
 _HOMES = {
     'ACTTracker': 'methods.triggers',
     'AIO2Segmentation': 'tasks.aio2',
+    'CCTSegmentation': 'tasks.cct',
     'DemoDataModule': 'data.demo',
+    'DomainsDataModule': 'data.domains',
     'ExportCorrections': 'tasks.export',
     'InputError': 'errors',
     'MeanTeacherWrapper': 'methods.teacher',
+    'MultiDomainCCTSegmentation': 'tasks.domains',
     'SceneDataModule': 'data.module',
+    'WithUnlabelled': 'data.paired',
     'WritePredictions': 'tasks.predict',
     'find_nearest_checkpoint': 'tasks.rewind',
     'online_object_correction': 'methods.o2c',
+    'smoothness_map': 'methods.cct.features',
 }
 __all__ = list(_HOMES)
 

@@ -57,17 +57,17 @@ def assert_same_weights(a, b):
     torch.testing.assert_close(a['state_dict'], b['state_dict'], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    ('model', 'backbone', 'task'),
-    [
-        ('unet', 'tu-test_resnet', 'binary'),
-        ('deeplabv3+', 'resnet18', 'multiclass'),
-        ('fcn', 'resnet18', 'multiclass'),
-        ('upernet', 'tu-test_resnet', 'binary'),
-        ('segformer', 'tu-test_resnet', 'multiclass'),
-        ('dpt', 'tu-test_vit', 'binary'),
-    ],
-)
+MODELS = [
+    ('unet', 'tu-test_resnet', 'binary'),
+    ('deeplabv3+', 'resnet18', 'multiclass'),
+    ('fcn', 'resnet18', 'multiclass'),
+    ('upernet', 'tu-test_resnet', 'binary'),
+    ('segformer', 'tu-test_resnet', 'multiclass'),
+    ('dpt', 'tu-test_vit', 'binary'),
+]
+
+
+@pytest.mark.parametrize(('model', 'backbone', 'task'), MODELS)
 def test_every_model(model, backbone, task):
     data = town() | {
         'length': 2,

@@ -47,5 +47,5 @@ def with_class(frame: GeoDataFrame, numbers: pd.Series, classes: list[dict]) -> 
     table = pd.DataFrame(classes)
     return frame.assign(
         class_id=numbers.map(table['id']).astype('Int32'),
-        class_name=numbers.map(table['name']).astype(object),
+        class_name=numbers.map(table['name']).astype('string'),
     )

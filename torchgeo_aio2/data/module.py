@@ -23,6 +23,8 @@ from .scenes import Scene, require_alike
 from .sources import Sources
 from .split import Split, split
 from .summary import describe
+from .tags import read_tags
+from .unlabelled import UnlabelledDataset
 from .vectors import VectorLabels
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,8 @@ class SceneDataModule(GeoDataModule):
         val_fraction: float = 0.1,
         test_images: Paths | None = None,
         test_labels: str | list[str] | None = None,
+        unlabelled_images: Paths | None = None,
+        weak_labels: str | None = None,
         predict_images: Paths | None = None,
         bands: list[int | str] | None = None,
         patch_size: int | tuple[int, int] = 256,
@@ -87,6 +91,8 @@ class SceneDataModule(GeoDataModule):
             val_fraction: The share of blocks to hold out; 0 for no validation.
             test_images: Images to test on; default the training images.
             test_labels: Their labels; default the training labels.
+            unlabelled_images: Images with no labels, for CCT, which also uses unmapped ground.
+            weak_labels: A CSV file of names of unlabelled images and the classes that they show.
             predict_images: Images for "torchgeo predict", also searched for additions.
             bands: The bands to use, by number from 1 or by description; default all but alpha.
             patch_size: Side, or height and width, of a patch in pixels.
@@ -97,7 +103,8 @@ class SceneDataModule(GeoDataModule):
             num_workers: Processes that read patches.
         """
         super().__init__(SceneDataset, batch_size, patch_size, length, num_workers)
-        self.shape = (patch_size,) * 2 if isinstance(patch_size, int) else tuple(patch_size)
+        height, width = (patch_size,) * 2 if isinstance(patch_size, int) else patch_size
+        self.shape = height, width
         sizes = {'patch_size': min(self.shape), 'batch_size': batch_size, 'length': length}
         for name, size in sizes.items():
             if size is not None and size < 1:
@@ -106,12 +113,16 @@ class SceneDataModule(GeoDataModule):
             raise InputError(f'val_fraction={val_fraction} must be from 0 to 0.5.')
         if augment not in get_args(Augment):
             raise InputError(f'augment={augment!r} must be one of {get_args(Augment)}.')
+        if weak_labels and not unlabelled_images:
+            raise InputError('weak_labels needs unlabelled_images, the imagery that it names.')
         if val_labels and not val_images:
             raise InputError('val_labels needs val_images, the imagery that they belong to.')
         self.images, self.labels = images, labels
         self.val_images, self.val_labels, self.val_fraction = val_images, val_labels, val_fraction
         self.test_images, self.test_labels = test_images, test_labels
         self.predict_images = predict_images
+        self.unlabelled_images, self.weak_labels = unlabelled_images, weak_labels
+        self.unlabelled: UnlabelledDataset | None = None
         self.augment = augment
         self.seed = int(os.environ.get('PL_GLOBAL_SEED', 0)) if seed is None else seed
         rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
@@ -216,7 +227,8 @@ class SceneDataModule(GeoDataModule):
 
     def num_bands(self, stage: str) -> int:
         """Return the number of bands that a stage, once set up, serves."""
-        dataset = getattr(self, f'{stage}_dataset', None) or self.train_dataset
+        others = {'test': self.test_dataset, 'predict': self.predict_dataset}
+        dataset = others.get(stage, self.train_dataset)
         return dataset.ground.grids[0].count  # type: ignore[union-attr]
 
     @cached_property
@@ -239,6 +251,8 @@ class SceneDataModule(GeoDataModule):
         """
         if stage in ('fit', 'validate'):
             self._setup_training()
+        if stage == 'fit':
+            self._setup_unlabelled()
         if stage == 'test':
             self.test_dataset, self.test_sampler = self._whole(self.test_ground)
         if stage == 'predict':
@@ -270,6 +284,33 @@ class SceneDataModule(GeoDataModule):
             self.val_dataset = SceneDataset(ground, fill=parts.mean)
             self.val_sampler = LatticePatches(ground.grids, boxes, self.shape)  # type: ignore[assignment]
 
+    def _setup_unlabelled(self) -> None:
+        task = self.trainer.lightning_module if self.trainer else None
+        if not getattr(task, 'wants_unlabelled', task is None and self.unlabelled_images):
+            if self.unlabelled_images:
+                raise InputError(
+                    'unlabelled_images needs CCTSegmentation, or `cct` on AIO2Segmentation.'
+                )
+            return
+        scenes = self.scenes('unlabelled_images') if self.unlabelled_images else []
+        paths = [scene.path for scene in scenes]
+        tags = read_tags(self.weak_labels, paths, self.legend) if self.weak_labels else None
+        dataset = UnlabelledDataset(
+            scenes, min(self.shape), (self.training_ground, self.split), tags
+        )
+        self.unlabelled = dataset if dataset.blocks else None
+        pixels = sum(int(block.classes.sum()) for block in dataset.blocks)
+        log.info(
+            f'Unlabelled: {pixels:,} pixels' + f', {len(tags or ()):,} tagged images' * bool(tags)
+        )
+
+    def train_dataloader(self) -> Any:
+        """Return the training loader or, for CCT, a ``labelled`` and an ``unlabelled`` one."""
+        loader = super().train_dataloader()
+        if self.unlabelled is None:
+            return loader
+        return self.unlabelled.beside(loader, self.shape, self.seed, self.augment)
+
     def _whole(self, ground: Ground) -> tuple[SceneDataset, Any]:
         fill = self.split.mean if 'split' in self.__dict__ else None
         boxes = [(number, grid.box) for number, grid in enumerate(ground.grids)]
@@ -281,7 +322,7 @@ class SceneDataModule(GeoDataModule):
 
     @property
     def _task_normalises(self) -> bool:
-        return self.trainer is not None and hasattr(self.trainer.lightning_module, 'band_mean')
+        return self.trainer is not None and hasattr(self.trainer.lightning_module, 'parts')
 
     def _check_stock_task(self, settings: Any) -> None:
         self.split  # noqa: B018 - the statistics are needed at every stage.

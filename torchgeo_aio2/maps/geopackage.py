@@ -47,7 +47,12 @@ def write_corrections(
     for name, frame in (('additions', additions), ('labels', labels)):
         # A layer that is not declared so loses its geometry when empty, or on a multipart edit.
         write_geopackage_layer(
-            frame, path, name, geometry_type='MultiPolygon', promote_to_multi=True
+            frame,
+            path,
+            name,
+            geometry_type='MultiPolygon',
+            promote_to_multi=True,
+            use_arrow=name == 'labels',
         )
     row = {'format_version': FORMAT_VERSION, 'package_version': version('torchgeo-aio2')} | {
         name: json.dumps(value, default=str, ensure_ascii=False) if name in JSON_FIELDS else value

@@ -281,7 +281,7 @@ def write_layer(frame: GeoDataFrame, path: Path, name: str) -> None:
         if suffix in PARQUET:
             frame.to_parquet(partial, index=False)
         elif suffix == '.gpkg':
-            write_geopackage_layer(frame, partial, name)
+            write_geopackage_layer(frame, partial, name, use_arrow=True)
         else:
             if frame.crs and DRIVERS[suffix] == 'GeoJSON' and not frame.crs.to_epsg(100):
                 log.warning(f'GeoJSON cannot name the CRS {frame.crs.name}; writing EPSG:4326.')

@@ -1,7 +1,6 @@
 """Training on incomplete labels with AIO2."""
 
 import logging
-import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, fields
@@ -19,8 +18,9 @@ from ..methods.metrics import class_scores, confusion_matrix, predicted_classes
 from ..methods.o2c import Conflict, Rule, missed_objects
 from ..methods.targets import Boundary, corrected_target, trust
 from ..methods.teacher import MeanTeacherWrapper
-from .base import BaseSegmentation
+from .base import BaseSegmentation, streams
 from .checkpoints import KEY
+from .consistency import CCTSettings, Consistency
 from .phase import Phase
 from .schedule import Schedule
 from .settings import Base, Network, Settings, Trigger
@@ -51,6 +51,7 @@ class AIO2Segmentation(BaseSegmentation):
         o2c_near_weight: float | None = None,
         o2c_ignore_touching: bool | None = None,
         predict_with: Network | None = None,
+        cct: bool | dict[str, Any] = False,
         **kwargs: Any,
     ) -> None:
         """Initialize the task. A setting left out takes a checkpoint's value, else its default.
@@ -81,12 +82,15 @@ class AIO2Segmentation(BaseSegmentation):
             o2c_ignore_touching: While correcting, whether to ignore background that is predicted
                 as an object but touches a label; default true.
             predict_with: The network that validates, tests and predicts; default "student".
+            cct: Whether to learn from unlabelled imagery too: true, or CCTSegmentation's
+                settings as a map.
             **kwargs: The arguments of TorchGeo's SemanticSegmentation.
         """
         arguments = locals()
         self.given = {n: _plain(n, arguments[n]) for n in SETTINGS if arguments[n] is not None}
         self.settings = Settings(**self.given)
         self.phase = Phase()
+        self.cct = None if cct is False else CCTSettings.of({} if cct is True else cct)
         super().__init__(**kwargs)
         self._apply_settings({'background_class': 0} if self.binary else {})
         self.schedule = Schedule(self)
@@ -105,6 +109,10 @@ class AIO2Segmentation(BaseSegmentation):
     def teacher(self) -> nn.Module:
         """The running average of :attr:`model`, the student."""
         return self.mean_teacher.teacher
+
+    @property
+    def searcher(self) -> str:
+        return 'mean_teacher.teacher'
 
     @property
     def predictor(self) -> nn.Module:
@@ -131,13 +139,14 @@ class AIO2Segmentation(BaseSegmentation):
     def build_modules(self) -> None:
         super().build_modules()
         self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
+        if self.cct:
+            self.consistency = Consistency(self, self.cct, self.settings.background_class or 0)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         data = self.datamodule
         has_background = stage == 'fit' and isinstance(data, SceneDataModule) and data.vector_labels
         self._apply_settings({'background_class': 0} if has_background else {})
-        warnings.filterwarnings('ignore', r'Found \d+ module\(s\) in eval mode')  # The teacher.
 
     def on_train_start(self) -> None:
         super().on_train_start()
@@ -160,14 +169,15 @@ class AIO2Segmentation(BaseSegmentation):
         # In a tuple, so that it is not a submodule, which checkpoints would hold.
         self._corrector = (deepcopy(live).eval() if frozen else live,)
 
-    def training_step(self, batch: Sample, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+    def training_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """Teach the student the given labels and, after the trigger, the objects that they miss."""
+        batch, unlabelled = streams(batch)
         x, labels = self.inputs(batch), self.given_labels(batch)
         logits = self.model(x)
         target, weight = (
             self.correct(x, logits, labels, batch) if self.o2c_active else (labels, None)
         )
-        loss = self.criterion(logits, target, weight)
+        loss = self.total_loss(logits, labels, target, weight, unlabelled)
         self.log_training(loss, logits, labels)
         return loss
 

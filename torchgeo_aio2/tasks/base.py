@@ -1,16 +1,12 @@
 """What our tasks share: fitting the network to the data, loss, metrics and checkpoints."""
 
 import os
-import warnings
+from pathlib import Path
 from typing import Any
 
+import lightning
 import torch
-from lightning import Callback
-from lightning.pytorch.plugins import TorchCheckpointIO
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torch.optim import AdamW
-from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchgeo.datamodules import BaseDataModule
 from torchgeo.datasets import RGBBandsMissingError
 from torchgeo.datasets.utils import Sample
@@ -23,17 +19,23 @@ from ..errors import InputError
 from ..maps.legend import IGNORE, UNMAPPED
 from ..methods.losses import LossName, SegmentationLoss, probabilities
 from ..methods.metrics import predicted_classes
-from .batches import finish_epoch, fixed_batches, seed_epoch
-from .checkpoints import FORMAT_VERSION, KEY, AtomicCheckpointIO, own_state
+from .batches import fixed_batches
+from .checkpoints import AtomicCheckpointIO
+from .consistency import Consistency
 from .metrics import Scores
-from .predict import WritePredictions
+from .running import RunningTask
+
+SIZES = ('in_channels', 'num_classes')
 
 
-class BaseSegmentation(SemanticSegmentation):
+class BaseSegmentation(RunningTask, SemanticSegmentation):
     """TorchGeo's segmentation task, made safe for ignored pixels and raw imagery."""
 
+    picture_tag = 'image/0'
     band_mean: Tensor
     band_std: Tensor
+    #: Present in a task that learns from unlabelled imagery too.
+    consistency: Consistency
 
     def __init__(
         self,
@@ -63,7 +65,6 @@ class BaseSegmentation(SemanticSegmentation):
             patience=patience,
             **kwargs,  # type: ignore[arg-type]
         )
-        self.seed = int(os.environ.get('PL_GLOBAL_SEED', 0))
         #: The id, name and label value of each class, once a SceneDataModule has given them.
         self.classes: list[dict[str, Any]] | None = None
 
@@ -93,9 +94,24 @@ class BaseSegmentation(SemanticSegmentation):
         return [row | {'name': name} for row, name in zip(table, names, strict=True)]
 
     @property
-    def datamodule(self) -> Any:
-        """The trainer's data module, if there is one."""
+    def trainer_datamodule(self) -> Any:
+        """The data module that feeds this task, if there is one."""
         return getattr(self._trainer, 'datamodule', None)
+
+    @property
+    def datamodule(self) -> Any:
+        """The part of that data module that has the labels."""
+        return getattr(self.trainer_datamodule, 'labelled', self.trainer_datamodule)
+
+    @property
+    def wants_unlabelled(self) -> bool:
+        """Whether the task learns from unlabelled imagery too."""
+        return hasattr(self, 'consistency')
+
+    @property
+    def searcher(self) -> str:
+        """The name of the submodule that an export searches with."""
+        return 'model'
 
     @property
     def predictor(self) -> nn.Module:
@@ -105,7 +121,7 @@ class BaseSegmentation(SemanticSegmentation):
     def configure_models(self) -> None:
         """Build the network; sizes that were left out are provisional until :meth:`setup`."""
         settings = self.hparams
-        self._left_out = {n for n in ('in_channels', 'num_classes') if settings[n] is None}
+        self._left_out = {n for n in SIZES if settings[n] is None}
         if self.binary and settings['num_classes'] not in (None, 1, 2):
             raise InputError(f'num_classes={settings["num_classes"]} needs task: multiclass.')
         if not self.binary and not 2 <= self.num_classes <= UNMAPPED:
@@ -120,7 +136,7 @@ class BaseSegmentation(SemanticSegmentation):
 
     def build_network(self) -> nn.Module:
         """Return a new network; override it to train an architecture of your own."""
-        super().configure_models()
+        SemanticSegmentation.configure_models(self)
         return self.model
 
     def build_modules(self) -> None:
@@ -144,34 +160,15 @@ class BaseSegmentation(SemanticSegmentation):
             scores = Scores(f'{stage}_', self.num_classes, self.binary, self.hparams['labels'])
             setattr(self, f'{stage}_metrics', scores)
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        """Use AdamW, at a constant rate unless *patience* is given."""
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        # Lightning cannot clip the scaled gradients of a fused optimizer.
-        fused = self._trainer is None or not self.trainer.gradient_clip_val
-        optimizer = AdamW(trained, self.hparams['lr'], fused=fused)
-        if self.hparams['patience'] is None:
-            return optimizer
-        scheduler = ReduceLROnPlateau(optimizer, patience=self.hparams['patience'])
-        return {
-            'optimizer': optimizer,
-            'lr_scheduler': {'scheduler': scheduler, 'monitor': self.monitor},
-        }
-
-    def configure_callbacks(self) -> list[Callback]:
-        """Have ``predict`` write rasters, unless the user has set that up."""
-        present = any(isinstance(c, WritePredictions) for c in self.trainer.callbacks)  # type: ignore[attr-defined]
-        return [WritePredictions()] if self.trainer.state.fn == 'predict' and not present else []
-
     def setup(self, stage: str) -> None:
         """Take sizes, statistics and classes from a SceneDataModule, and check the settings."""
-        warnings.filterwarnings('ignore', '`isinstance.treespec')  # Lightning's use of torch.
-        if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
-            self.trainer.strategy.checkpoint_io = AtomicCheckpointIO()
+        super().setup(stage)
         if isinstance(self.datamodule, SceneDataModule):
             self._adopt(self.datamodule, stage)
         elif 'num_classes' in self._left_out and not self.binary:
             raise InputError('Set num_classes, or task: binary. Only SceneDataModule can tell it.')
+        if stage == 'fit' and self.wants_unlabelled:
+            self.consistency.setup(self)
         for name in ('labels', 'class_weights'):
             values = self.hparams[name]
             allowed = (
@@ -198,18 +195,19 @@ class BaseSegmentation(SemanticSegmentation):
                 f'{name}={self.hparams[name]}, but the data has {wrong[name]}. Set it to '
                 f'{wrong[name]} or leave it out; a checkpoint needs data like its own.'
             )
-        self._left_out -= found.keys()
-        if wrong:
-            self.hparams.update(wrong)
-            self._resize()
-        self._check_patch(data.shape)
+        self._resize(found)
+        self._check_batches(data)
         if stage == 'fit' and self.classes is None:
             self.classes = data.legend.table()
             self.band_mean.copy_(data.mean)
             self.band_std.copy_(data.std)
 
-    def _resize(self) -> None:
-        """Rebuild the networks in the same Parameter objects, which ``--optimizer`` already holds."""
+    def _resize(self, sizes: dict[str, Any]) -> None:
+        """Settle sizes. Networks are rebuilt in the Parameters that ``--optimizer`` already holds."""
+        self._left_out -= sizes.keys()
+        if all(self.hparams[name] == value for name, value in sizes.items()):
+            return
+        self.hparams.update(sizes)
         old = dict(self.named_parameters())
         self.build_modules()
         for name, new in list(self.named_parameters()):
@@ -219,11 +217,17 @@ class BaseSegmentation(SemanticSegmentation):
                 setattr(self.get_submodule(owner), attribute, old[name])
         self.configure_metrics()
 
-    def _check_patch(self, shape: tuple[int, ...]) -> None:
+    def _check_batches(self, data: SceneDataModule) -> None:
+        shape = data.shape
         stride = getattr(getattr(self.model, 'encoder', None), 'output_stride', 1)
         needs_multiple = getattr(self.model, 'requires_divisible_input_shape', False)
         if needs_multiple and any(side % stride for side in shape):
             raise InputError(f'patch_size={shape} must be a multiple of {stride} for this model.')
+        pools = self.hparams['model'] in ('deeplabv3+', 'upernet') or max(shape) <= stride
+        if data.batch_size == 1 and pools and self.trainer.state.fn == 'fit':
+            raise InputError(
+                'batch_size=1 leaves this model one value to normalise. Use 2 or more.'
+            )
 
     def normalise(self, image: Tensor, valid: Tensor | None = None) -> Tensor:
         """Apply the band statistics to ``(B, C, H, W)``; invalid pixels become the mean."""
@@ -276,18 +280,26 @@ class BaseSegmentation(SemanticSegmentation):
 
     def sample_batches(self, count: int) -> list[Sample]:
         """Return a fixed, checked sample of training batches."""
-        batches = fixed_batches(self.trainer, self.seed, count)
+        batches = fixed_batches(self.trainer, self.seed or 0, count)
         for batch in batches:
             self.inputs(batch)
             self.check_labels(self.given_labels(batch))
         return batches
 
-    def on_train_start(self) -> None:
-        self._first_epoch = True
-
-    def on_train_epoch_start(self) -> None:
-        seed_epoch(self.trainer, self.seed, self._first_epoch)
-        self._first_epoch = False
+    def total_loss(
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        target: Tensor,
+        weight: Tensor | None,
+        unlabelled: Sample | None,
+    ) -> Tensor:
+        """Return the loss against a weighted target, plus that on unlabelled images if wanted."""
+        if not self.wants_unlabelled:
+            return self.criterion(logits, target, weight)
+        if (hard := self.consistency.pixel_weight(self, logits, labels)) is not None:
+            weight = hard if weight is None else weight * hard
+        return self.criterion(logits, target, weight) + self.consistency(self, unlabelled)
 
     def log_training(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
         """Record a training step; its metrics are against the given labels."""
@@ -358,26 +370,33 @@ class BaseSegmentation(SemanticSegmentation):
         except RGBBandsMissingError:
             return
         if figure:
-            board.add_figure('image/0', figure, self.global_step)  # type: ignore[union-attr]
+            board.add_figure(self.picture_tag, figure, self.global_step)  # type: ignore[union-attr]
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[KEY] = {
-            'format_version': FORMAT_VERSION,
-            'seed': self.seed,
-            'classes': self.classes,
-        }
-        # Only plain values and tensors load under weights_only.
-        checkpoint['hyper_parameters'] = {
-            name: value.tolist() if hasattr(value, 'tolist') and name != 'pos_weight' else value
-            for name, value in checkpoint['hyper_parameters'].items()
-        }
+    def data_facts(self) -> dict[str, Any]:
+        """Return what the data has told the task, for a checkpoint."""
+        return {'classes': self.classes} | {name: self.hparams[name] for name in SIZES}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        state = own_state(checkpoint)
-        finish_epoch(checkpoint)
-        self.seed, self.classes = state['seed'], state['classes']
-        sizes = {name: checkpoint['hyper_parameters'][name] for name in self._left_out}
-        self._left_out = set()
-        if any(self.hparams[name] != value for name, value in sizes.items()):
-            self.hparams.update(sizes)
-            self._resize()
+    def take_data_facts(self, facts: dict[str, Any]) -> None:
+        """Continue from :meth:`data_facts`."""
+        self.classes = facts['classes']
+        self._resize({name: facts[name] for name in self._left_out})
+
+    def save_network(self, path: str | Path) -> None:
+        """Save the predicting network alone, as a checkpoint of TorchGeo's SemanticSegmentation.
+
+        That task does not normalise: apply the file's ``band_mean`` and ``band_std`` first.
+        """
+        names = ('model', 'backbone', 'task', 'num_filters', *SIZES)
+        checkpoint = {
+            'state_dict': self.predictor.state_dict(prefix='model.'),
+            'hyper_parameters': {name: self.hparams[name] for name in names},
+            'pytorch-lightning_version': lightning.__version__,
+            'band_mean': self.band_mean,
+            'band_std': self.band_std,
+        }
+        AtomicCheckpointIO().save_checkpoint(checkpoint, path)
+
+
+def streams(batch: Any) -> tuple[Sample, Sample | None]:
+    """Part a training batch into its labelled images and its unlabelled ones, if any."""
+    return (batch['labelled'], batch['unlabelled']) if 'labelled' in batch else (batch, None)

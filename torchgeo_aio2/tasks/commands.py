@@ -17,9 +17,8 @@ from ..data.module import SceneDataModule
 from ..data.summary import count_mask_objects, preview
 from ..errors import InputError
 from ..files import atomic, existing
-from .aio2 import AIO2Segmentation
 from .checkpoints import load_checkpoint
-from .export import ExportCorrections
+from .export import ExportCorrections, Searching
 
 log = logging.getLogger(__name__)
 
@@ -93,8 +92,8 @@ def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: P
     path = existing(checkpoint, '--ckpt-path')
     cli = _Configured(['--config', config, '--ckpt_path', str(path), *overrides])
     task, data, trainer = cli.model, cli.datamodule, cli.trainer
-    if not isinstance(task, AIO2Segmentation):
-        raise InputError(f'{path} is no checkpoint of torchgeo_aio2.AIO2Segmentation.')
+    if not isinstance(task, Searching):
+        raise InputError(f'{path} is no checkpoint of AIO2Segmentation or CCTSegmentation.')
     if not cli.exporters and output_dir is None:
         raise InputError(f'Give --output-dir: {config} has no ExportCorrections that names one.')
     exporter = cli.exporters[0] if cli.exporters else ExportCorrections('')

@@ -23,11 +23,17 @@ from ..errors import InputError
 from ..files import staging
 from ..methods.triggers import has_learnt
 from .aio2 import AIO2Segmentation
+from .cct import CCTSegmentation
 from .checkpoints import load_checkpoint, own_state
+from .phase import Phase
 from .predict import as_in_prediction, check_overlap, make_tiler
 
 log = logging.getLogger(__name__)
-TEACHER = 'mean_teacher.teacher.'
+Searching = AIO2Segmentation | CCTSegmentation
+
+
+def _phase(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    return own_state(checkpoint).get('phase') or asdict(Phase())
 
 
 class ExportCorrections(Callback):
@@ -61,8 +67,10 @@ class ExportCorrections(Callback):
 
     def on_fit_start(self, trainer: Trainer, task: LightningModule) -> None:
         """Refuse now what would fail when training is over."""
-        if not isinstance(task, AIO2Segmentation):
-            raise InputError('ExportCorrections needs the task torchgeo_aio2.AIO2Segmentation.')
+        if not isinstance(task, Searching):
+            raise InputError(
+                'ExportCorrections needs AIO2Segmentation or CCTSegmentation as the task.'
+            )
         task.rule.check(task.num_classes)
         self._subject(task)
         with staging(next(p for p in (self.output_dir, *self.output_dir.parents) if p.exists())):
@@ -99,7 +107,7 @@ class ExportCorrections(Callback):
         for path in [*best, *last, trainer.ckpt_path] if trainer.is_global_zero else ():
             if path and Path(path).is_file():
                 checkpoint = load_checkpoint(path)
-                in_phase = own_state(checkpoint)['phase']['start'] == task.resume_epoch
+                in_phase = _phase(checkpoint)['start'] == getattr(task, 'resume_epoch', None)
                 if in_phase and (path in best or checkpoint['global_step'] == trainer.global_step):
                     chosen = path
                     break
@@ -108,16 +116,17 @@ class ExportCorrections(Callback):
             trainer.save_checkpoint(chosen := folder / f'exported-step={trainer.global_step}.ckpt')
         return Path(chosen).absolute()
 
-    def export(self, task: AIO2Segmentation, path: Path, configuration: str | None) -> None:
+    def export(self, task: Searching, path: Path, configuration: str | None) -> None:
         """Write a round with the teacher of a checkpoint, for a task that has its trainer and data."""
         checkpoint = load_checkpoint(path)
-        teacher, phase = deepcopy(task.teacher), own_state(checkpoint)['phase']
-        weights = {k: v for k, v in checkpoint['state_dict'].items() if k.startswith(TEACHER)}
-        teacher.load_state_dict({k.removeprefix(TEACHER): v for k, v in weights.items()})
+        network, prefix = deepcopy(task.get_submodule(task.searcher)), f'{task.searcher}.'
+        weights = {k: v for k, v in checkpoint['state_dict'].items() if k.startswith(prefix)}
+        network.load_state_dict({k.removeprefix(prefix): v for k, v in weights.items()})
+        phase = _phase(checkpoint)
         settings = {name: value for name, value in task.hparams.items() if name[0] != '_'}
         run = {
             'checkpoint': str(path),
-            'epoch': len(phase['curve']),
+            'epoch': len(phase['curve']) or checkpoint['epoch'] + 1,
             'configuration': {
                 'model': settings,
                 'export': asdict(self.options),
@@ -126,7 +135,7 @@ class ExportCorrections(Callback):
             'training': {name: phase[name] for name in ('curve', 'discarded', 'start', 'reason')},
         }
         del checkpoint, weights
-        subject, tiler = self._subject(task), make_tiler(task, teacher, self.overlap)
+        subject, tiler = self._subject(task), make_tiler(task, network, self.overlap)
         result = export_round(
             subject, tiler, task.rule, self.options, run, self.output_dir, self.corrected_mask
         )
@@ -146,7 +155,7 @@ class ExportCorrections(Callback):
         if hasattr(task.datamodule, 'judge_additions'):
             log.info(task.datamodule.judge_additions(additions))
 
-    def _subject(self, task: AIO2Segmentation) -> Subject:
+    def _subject(self, task: Searching) -> Subject:
         data = task.datamodule
         if isinstance(data, SceneDataModule):
             grounds, sources = data.search_grounds, data.sources

@@ -73,22 +73,23 @@ class WritePredictions(Callback):
         """
         self.output_dir, self.overlap = output_dir, check_overlap(overlap)
 
-    def on_predict_start(self, trainer: Trainer, task: Any) -> None:
-        data = task.datamodule
+    def on_predict_start(self, trainer: Trainer, module: Any) -> None:
         command_line = any(isinstance(c, SaveConfigCallback) for c in trainer.callbacks)  # type: ignore[attr-defined]
         self.is_all_done = command_line or not trainer.predict_loop.return_predictions
-        if not isinstance(data, GeoDataModule) and not self.is_all_done:
-            return
         if command_line and trainer.ckpt_path is None:
             raise InputError('Give --ckpt_path: without it the network is untrained.')
+        home = self.output_dir or Path(trainer.log_dir or trainer.default_root_dir, 'predictions')
+        for domain, task in module.parts.items():
+            if self.is_all_done or isinstance(task.datamodule, GeoDataModule):
+                self._write(task, Path(home, domain).expanduser())
+
+    def _write(self, task: 'BaseSegmentation', folder: Path) -> None:
+        data = task.datamodule
         is_ours = isinstance(data, SceneDataModule)
         ground = data.predict_ground if is_ours else stock_ground(data, ['predict'])
-        folder = Path(
-            self.output_dir or Path(trainer.log_dir or trainer.default_root_dir, 'predictions')
-        )
         blocks = make_tiler(task, task.predictor, self.overlap).blocks(ground)
-        write_predictions(blocks, ground.grids, task.class_table, task.binary, folder.expanduser())
-        if trainer.is_global_zero:
+        write_predictions(blocks, ground.grids, task.class_table, task.binary, folder)
+        if task.trainer.is_global_zero:
             log.info(f'Wrote class and probability rasters to {folder}')
 
     def on_predict_batch_start(self, *args: Any, **kwargs: Any) -> None:

@@ -1,0 +1,92 @@
+"""A stock TorchGeo data module, paired with a user's unlabelled imagery."""
+
+import os
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from torchgeo.datamodules import BaseDataModule
+from torchgeo.datasets.utils import Sample
+
+from ..errors import InputError
+from .module import Paths
+from .scenes import find_scenes
+from .unlabelled import UnlabelledDataset
+
+
+class WithUnlabelled(BaseDataModule):
+    """Any TorchGeo data module, with unlabelled imagery that it normalises as its own."""
+
+    def __init__(
+        self,
+        labelled: BaseDataModule,
+        unlabelled_images: Paths,
+        bands: list[int | str] | None = None,
+        patch_size: int = 256,
+    ) -> None:
+        """Pair them.
+
+        Args:
+            labelled: The data module with labels.
+            unlabelled_images: A file, folder, glob or list, with values like its raw ones.
+            bands: The bands to use, by number from 1 or by description; default all but alpha.
+            patch_size: The side of unlabelled patches in pixels.
+        """
+        super().__init__(labelled.dataset_class, labelled.batch_size, labelled.num_workers)
+        self.labelled, self.images, self.bands, self.side = (
+            labelled,
+            unlabelled_images,
+            bands,
+            patch_size,
+        )
+
+    def prepare_data(self) -> None:
+        self.labelled.prepare_data()
+
+    def setup(self, stage: str) -> None:
+        self.labelled.trainer = self.trainer
+        self.labelled.setup(stage)
+        if stage == 'fit':
+            if not getattr(
+                self.trainer and self.trainer.lightning_module, 'wants_unlabelled', True
+            ):
+                raise InputError(
+                    'WithUnlabelled needs CCTSegmentation, or `cct` on AIO2Segmentation.'
+                )
+            scenes = find_scenes(self.images, 'unlabelled_images', self.bands)
+            self.unlabelled = UnlabelledDataset(scenes, self.side)
+
+    def train_dataloader(self) -> Any:
+        seed = int(os.environ.get('PL_GLOBAL_SEED', 0))
+        return self.unlabelled.beside(
+            self.labelled.train_dataloader(), (self.side,) * 2, seed, 'flips+turns'
+        )
+
+    def val_dataloader(self) -> Any:
+        return self.labelled.val_dataloader()
+
+    def test_dataloader(self) -> Any:
+        return self.labelled.test_dataloader()
+
+    def predict_dataloader(self) -> Any:
+        return self.labelled.predict_dataloader()
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if 'unlabelled' not in batch:
+            return self.labelled.on_after_batch_transfer(batch, dataloader_idx)
+        image, valid = batch['unlabelled']['image'], batch['unlabelled']['mask_valid']
+        # As a mask, the valid pixels follow whatever the module does to the image's geometry.
+        treated = self.on_after_batch_transfer(
+            {'image': image, 'mask': valid.long()}, dataloader_idx
+        )
+        valid = treated['mask'].flatten(0, -3) != 0
+        return {
+            'labelled': self.on_after_batch_transfer(batch['labelled'], dataloader_idx),
+            'unlabelled': {
+                'image': torch.where(valid[:, None], treated['image'], 0),
+                'counted': valid,
+            },
+        }
+
+    def plot(self, sample: Sample) -> Figure | None:
+        return self.labelled.plot(sample)

@@ -1,0 +1,90 @@
+"""Imagery with no labels, as a second stream of training batches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+from torchgeo.datasets.utils import Sample, stack_samples
+
+from .dataset import SceneDataset
+from .grids import make_grids
+from .ground import Ground
+from .samplers import Augment, Patch, RandomPatches
+from .scenes import Scene
+from .shapes import Shapes
+from .split import Split
+from .survey import Block, block_size
+
+
+class UnlabelledDataset(SceneDataset):
+    """Patches with ``image``, ``mask_valid`` and, if there are weak labels, ``tags``."""
+
+    def __init__(
+        self,
+        scenes: Sequence[Scene],
+        patch: int,
+        training: tuple[Ground, Split] | None = None,
+        tags: Mapping[Path, np.ndarray] | None = None,
+    ) -> None:
+        """Serve scenes, and what is unmapped of the training ground; never validation ground."""
+        self.tags = tags = tags or {}
+        # A tag is about one image, so a tagged image joins no mosaic.
+        sets = [[s] for s in scenes if s.path in tags] + [[s for s in scenes if s.path not in tags]]
+        grids = [grid for part in sets if part for grid in make_grids(part)]
+        size = block_size(sum(box.area for grid in grids for box in grid.boxes), patch)
+        self.blocks = [
+            Block(
+                n,
+                box,
+                box,
+                np.array([sum((box & grid.boxes[i]).area for i in grid.hits(box)), 0, 0]),
+                0,
+                {},
+            )
+            for n, grid in enumerate(grids)
+            for box in grid.cells(max(size, patch))
+        ]
+        held: Shapes | None = None
+        if training is not None:
+            ground, split = training
+            held = split.held
+            self.blocks += [
+                replace(
+                    b, grid=b.grid + len(grids), taught=b.box, counts=np.array([b.counts[-2], 0, 0])
+                )
+                for b in split.blocks
+                if b.counts[-2] and b not in split.validation
+            ]
+            grids += ground.grids
+        super().__init__(Ground(grids), held)
+
+    def __getitem__(self, index: Patch | tuple) -> Sample:  # type: ignore[override]
+        sample = super().__getitem__(index)
+        sample = {name: sample[name] for name in ('image', 'mask_valid')}
+        if self.tags:
+            unknown = np.full_like(next(iter(self.tags.values())), -1)
+            path = self.ground.grids[index[0]].scenes[0].path
+            sample['tags'] = torch.from_numpy(self.tags.get(path, unknown))
+        return sample
+
+    def beside(
+        self, labelled: DataLoader, shape: tuple[int, int], seed: int, augment: Augment
+    ) -> dict[str, DataLoader]:
+        """Pair a loader with one that gives as many batches, of the same size."""
+        size, workers = labelled.batch_size or 1, labelled.num_workers
+        sampler = RandomPatches(self.ground.grids, self.blocks, shape, 1, size, seed + 1, augment)
+        # Lightning has yet to share a stock loader between the ranks.
+        ranks = 1 if isinstance(labelled.sampler, RandomPatches) else sampler.num_replicas
+        sampler.num_samples = max(1, len(labelled) // ranks) * size
+        own = DataLoader(
+            self,
+            size,
+            sampler=sampler,
+            num_workers=workers,
+            collate_fn=stack_samples,
+            persistent_workers=workers > 0,
+        )
+        return {'labelled': labelled, 'unlabelled': own}

@@ -1,0 +1,1 @@
+"""Cross-consistency training (Ouali et al., CVPR 2020)."""

@@ -1,0 +1,61 @@
+"""Auxiliary decoders: a 1×1 convolution and a pixel shuffle each, run as one product."""
+
+import torch
+from torch import Tensor, nn
+
+from .perturbations import Perturbed
+
+
+class AuxiliaryDecoders(nn.Module):
+    """The D decoders of one perturbation.
+
+    Outputs are ``(D, B, outputs, scale², h, w)``: the pixel shuffle is left undone, because
+    unshuffling one target is cheaper than shuffling D outputs.
+    """
+
+    def __init__(self, count: int, channels: int, outputs: int, scale: int) -> None:
+        """Start each decoder with equal weights for the pixels of a cell, to avoid checkerboards."""
+        super().__init__()
+        self.count, self.outputs = count, outputs
+        weight = torch.randn(count, outputs, channels) / channels**0.5 / 4
+        self.weight = nn.Parameter(weight.repeat_interleave(scale**2, 1))
+        self.bias = nn.Parameter(torch.zeros(count, outputs * scale**2))
+
+    def forward(self, perturbed: Perturbed) -> Tensor:
+        """Decode; the convolution is linear, so factors apply to its small weights and output."""
+        z, channels, positions = perturbed
+        weight = self.weight[:, None]
+        if channels is not None:
+            weight = weight * channels[..., 0].transpose(-1, -2)
+        if z.ndim == 5:
+            logits = weight @ z.flatten(-2)
+        else:  # One product serves all decoders.
+            logits = (
+                (weight.transpose(0, 1).flatten(1, 2) @ z.flatten(-2))
+                .unflatten(1, (self.count, -1))
+                .transpose(0, 1)
+            )
+        logits = logits.unflatten(-1, z.shape[-2:])
+        bias = self.bias.to(logits.dtype)[:, None, :, None, None]
+        logits = (
+            logits + bias
+            if positions is None
+            else torch.addcmul(bias, logits, positions.to(logits.dtype))
+        )
+        return logits.unflatten(2, (self.outputs, -1))
+
+    def curvature(self, z: Tensor, direction: Tensor) -> Tensor:
+        """Multiply directions, ``(D, B, C, h, w)``, by the Hessian of the output's KL divergence.
+
+        This is VAT's power iteration in the limit of a small probe, which no precision can lose.
+        """
+        p = activate(self(Perturbed(z)))
+        change = (self.weight[:, None] @ direction.flatten(-2)).view_as(p)
+        centre = p * change if self.outputs == 1 else (p * change).sum(2, keepdim=True)
+        pull = (p * (change - centre)).flatten(2, 3).flatten(-2)
+        return (self.weight[:, None].transpose(-1, -2) @ pull).view_as(direction)
+
+
+def activate(logits: Tensor) -> Tensor:
+    """Turn auxiliary logits into float32 probabilities."""
+    return logits.float().sigmoid() if logits.shape[2] == 1 else logits.softmax(2, torch.float32)

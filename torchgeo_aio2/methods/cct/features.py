@@ -1,0 +1,75 @@
+"""Where in a network z is taken, and how smooth it is."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Tap(NamedTuple):
+    """The place where a network's encoder ends.
+
+    Attributes:
+        module: The name of the main decoder's first module, whose input is z.
+        channels: The channels of z.
+        scale: How many pixels of the image a position of z spans, along each side.
+    """
+
+    module: str
+    channels: int
+    scale: int
+
+
+def find_tap(network: nn.Module) -> Tap:
+    """Choose a place where all scales are fused; earlier, skip connections would bypass z."""
+    modules = dict(network.named_modules())
+    if 'backbone.6' in modules:  # TorchGeo's FCN
+        return Tap('backbone.6', modules['backbone.6'].in_channels, 1)  # type: ignore[arg-type]
+    if 'decoder.center' in modules:  # U-Net
+        blocks = modules['decoder.blocks']
+        index = len(blocks) - 2  # type: ignore[arg-type]
+        return Tap(f'decoder.blocks.{index}', _convolutions(blocks[index - 1])[-1].out_channels, 4)  # type: ignore[index]
+    head = modules['segmentation_head']
+    scale = 2 if hasattr(head, 'upsampling_factor') else 4  # DPT fuses at half size.
+    return Tap('segmentation_head', _convolutions(head)[0].in_channels, scale)
+
+
+def _convolutions(module: nn.Module) -> list[nn.Conv2d]:
+    return [part for part in module.modules() if isinstance(part, nn.Conv2d)]
+
+
+def encoder_parameters(network: nn.Module, tap: Tap) -> list[str]:
+    """Name the parameters that come before z."""
+    names = [name for name, _ in network.named_parameters()]
+    return names[: next(i for i, name in enumerate(names) if name.startswith(f'{tap.module}.'))]
+
+
+def with_features(network: nn.Module, tap: Tap, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Run a network, and return z and the logits."""
+    seen: list[Tensor] = []
+    with network.get_submodule(tap.module).register_forward_pre_hook(
+        lambda _, z: seen.append(z[0])
+    ):
+        logits = network(x)
+    return seen[0], logits
+
+
+def smoothness_map(x: Tensor) -> Tensor:
+    """Return each position's mean Euclidean distance to its 8 neighbours.
+
+    Args:
+        x: Images or features, ``(..., C, H, W)``.
+
+    Returns:
+        ``(..., H, W)``; at the border, the mean over the neighbours that exist.
+    """
+    x, (height, width) = x.float(), x.shape[-2:]
+    total, count = torch.zeros_like(x[..., 0, :, :]), x.new_zeros(height, width)
+    for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)):
+        here = ..., slice(0, height - down), slice(max(0, -across), width - max(0, across))
+        there = ..., slice(down, height), slice(max(0, across), width - max(0, -across))
+        distance = torch.linalg.vector_norm(x[here] - x[there], dim=-3)
+        for side in (here, there):
+            total[side] += distance
+            count[side] += 1
+    return total / count.clamp_min(1)

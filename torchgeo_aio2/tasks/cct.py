@@ -1,0 +1,71 @@
+"""Learning from unlabelled imagery with cross-consistency training."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..errors import InputError
+from ..methods.o2c import Rule
+from .base import BaseSegmentation, streams
+from .consistency import CCTSettings, Consistency
+
+
+class CCTSegmentation(BaseSegmentation):
+    """Semantic segmentation whose encoder also learns from imagery that has no labels."""
+
+    def __init__(
+        self,
+        *,
+        decoders: dict[str, int] | None = None,
+        consistency_weight: float = CCTSettings.consistency_weight,
+        ramp_up: float = CCTSettings.ramp_up,
+        abce: bool = CCTSettings.abce,
+        weak_weight: float = CCTSettings.weak_weight,
+        background_class: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        """Initialize the task.
+
+        Args:
+            decoders: The number of auxiliary decoders for any of f_noise, f_drop, object_mask,
+                context_mask, g_cutout, i_vat and dropout; default the paper's 30.
+            consistency_weight: The full weight of the consistency loss.
+            ramp_up: The share of training over which that weight rises.
+            abce: Whether the supervised loss skips pixels that are already learnt (ab-CE).
+            weak_weight: The weight of labels that come from image tags.
+            background_class: The class that is no object, for masks, cutouts, tags and export.
+            **kwargs: The arguments of TorchGeo's SemanticSegmentation.
+        """
+        self.cct = CCTSettings(decoders, consistency_weight, ramp_up, abce, weak_weight)
+        self.background_class = background_class
+        super().__init__(**kwargs)
+
+    def build_modules(self) -> None:
+        super().build_modules()
+        self.consistency = Consistency(self, self.cct, self.background_class)
+
+    @property
+    def rule(self) -> Rule:
+        """What an export may add: any other class, over the background."""
+        skipped = (self.background_class, self.hparams['ignore_index'])
+        return Rule([c for c in range(self.num_classes) if c not in skipped], self.background_class)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if not 0 <= self.background_class < self.num_classes:
+            raise InputError(
+                f'background_class={self.background_class} must be from 0 to {self.num_classes - 1}.'
+            )
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self.sample_batches(2)
+
+    def training_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Teach the main decoder the labels, and the auxiliary ones the main one's predictions."""
+        batch, unlabelled = streams(batch)
+        labels = self.given_labels(batch)
+        logits = self.model(self.inputs(batch))
+        loss = self.total_loss(logits, labels, labels, None, unlabelled)
+        self.log_training(loss, logits, labels)
+        return loss

@@ -1,0 +1,85 @@
+"""How our tasks run: optimizer, repeatable epochs, checkpoints and prediction files."""
+
+import os
+import warnings
+from typing import Any
+
+from lightning import Callback
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch.optim import AdamW
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torchgeo.tasks import BaseTask
+
+from .batches import finish_epoch, seed_epoch
+from .checkpoints import FORMAT_VERSION, KEY, AtomicCheckpointIO, own_state
+from .predict import WritePredictions
+
+
+class RunningTask(BaseTask):
+    """The part of a task that knows nothing of segmentation."""
+
+    #: From ``seed_everything`` when the first ``fit`` starts, and from checkpoints after that.
+    seed: int | None = None
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """The segmentation tasks that this one consists of, by the name of their domain."""
+        return {'': self}
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        """Use AdamW, at a constant rate unless *patience* is given."""
+        name, task = next(iter(self.parts.items()))
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        # Lightning cannot clip the scaled gradients of a fused optimizer.
+        fused = self._trainer is None or not self.trainer.gradient_clip_val
+        optimizer = AdamW(trained, task.hparams['lr'], fused=fused)
+        if task.hparams['patience'] is None:
+            return optimizer
+        scheduler = ReduceLROnPlateau(optimizer, patience=task.hparams['patience'])
+        monitor = f'{name}/{self.monitor}' if name else self.monitor
+        return {
+            'optimizer': optimizer,
+            'lr_scheduler': {'scheduler': scheduler, 'monitor': monitor},
+        }
+
+    def configure_callbacks(self) -> list[Callback]:
+        """Have ``predict`` write rasters, unless the user has set that up."""
+        present = any(isinstance(c, WritePredictions) for c in self.trainer.callbacks)  # type: ignore[attr-defined]
+        return [WritePredictions()] if self.trainer.state.fn == 'predict' and not present else []
+
+    def setup(self, stage: str) -> None:
+        if self.seed is None:
+            self.seed = int(os.environ.get('PL_GLOBAL_SEED', 0))
+        if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            self.trainer.strategy.checkpoint_io = AtomicCheckpointIO()
+        # About Lightning's own use of torch, the teacher, and the summary: nothing to act on.
+        for text in (
+            '`isinstance.treespec',
+            r'Found \d+ module.s. in eval',
+            'Precision .* summary',
+        ):
+            warnings.filterwarnings('ignore', text)
+
+    def on_train_start(self) -> None:
+        self._first_epoch = True
+
+    def on_train_epoch_start(self) -> None:
+        seed_epoch(self.trainer, self.seed or 0, self._first_epoch)
+        self._first_epoch = False
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        facts = {name: task.data_facts() for name, task in self.parts.items()}
+        checkpoint[KEY] = {'format_version': FORMAT_VERSION, 'seed': self.seed, 'data': facts}
+        # Only plain values and tensors load under weights_only.
+        checkpoint['hyper_parameters'] = {
+            name: value.tolist() if hasattr(value, 'tolist') and name != 'pos_weight' else value
+            for name, value in checkpoint['hyper_parameters'].items()
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        state = own_state(checkpoint)
+        finish_epoch(checkpoint)
+        self.seed = state['seed']
+        for name, facts in state['data'].items():
+            self.parts[name].take_data_facts(facts)
