@@ -4,6 +4,11 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from .files import atomic, refuse_existing
+
+#: A wheel has the starter configurations inside the package, and a checkout beside it.
+STARTERS = next(p / 'configs' for p in Path(__file__).parents if (p / 'configs').is_dir())
+
 
 def _check(args: argparse.Namespace) -> None:
     from .tasks.commands import check
@@ -46,6 +51,14 @@ def _report(args: argparse.Namespace) -> None:
     print(f'Wrote {write_report(args.run_dir)}')
 
 
+def _init(args: argparse.Namespace) -> None:
+    output = args.output or Path(f'{args.name}.yaml')
+    refuse_existing(output)
+    with atomic(output) as partial:
+        partial.write_bytes((STARTERS / f'{args.name}.yaml').read_bytes())
+    print(f'Wrote {output}. Edit its paths, then run: torchgeo-aio2 check --config {output}')
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog='torchgeo-aio2',
@@ -63,6 +76,11 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument('-c', '--config', required=True, help='the YAML file of torchgeo fit')
             sub.epilog = 'Other options, such as --data.images, override it as in torchgeo fit.'
         return sub
+
+    add = command('init', _init, 'write a starter configuration').add_argument
+    names = sorted(path.stem for path in STARTERS.glob('*.yaml'))
+    add('name', nargs='?', default='buildings', choices=names, help='default buildings')
+    add('--output', type=Path, help='a new file; default NAME.yaml')
 
     add = command('check', _check, 'say what fit would find or refuse', True).add_argument
     add('--output', type=Path, help='the PNG of labels over imagery; default in default_root_dir')

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -41,7 +42,7 @@ def find_rasters(where: str | Path, argument: str) -> list[Path]:
 
 def shared_tail(a: Path, b: Path) -> int:
     """Count the trailing parts that two paths share, to recognise a file that has moved."""
-    return len(os.path.commonprefix([a.parts[::-1], b.parts[::-1]]))
+    return len(list(takewhile(bool, map(str.__eq__, reversed(a.parts), reversed(b.parts)))))
 
 
 @contextmanager

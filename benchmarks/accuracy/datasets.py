@@ -10,7 +10,7 @@ from affine import Affine
 from rasterio.enums import Resampling
 from scipy import ndimage
 
-from torchgeo_aio2.files import atomic
+from torchgeo_aio2.files import atomic, find_rasters
 from torchgeo_aio2.maps.codes import colour_code, colour_of, read_codes
 from torchgeo_aio2.maps.drop import choose, drop
 
@@ -117,9 +117,42 @@ def _halve(source, folder):
             with rasterio.open(file) as tile:
                 pixels = tile.read(out_shape=(3, 256, 256), resampling=Resampling.average)
                 meta = tile.meta | {
+                    'driver': 'GTiff',
                     'width': 256,
                     'height': 256,
                     'transform': tile.transform @ Affine.scale(2),
                 }
             with rasterio.open(partial / file.name, 'w', **meta) as copy:
                 copy.write(pixels)
+
+
+def few_chips(name, images, masks, share, seed, work):
+    """Keep the labels of a share of the images. The rest are unlabelled, and have tags."""
+    paths = [path for entry in np.atleast_1d(images) for path in find_rasters(entry, 'images')]
+    labelled = choose(len(paths), share, seed)
+    rest = [path for path, kept in zip(paths, labelled, strict=True) if not kept]
+    classes = (
+        {colour_code(c): n for c, n in DUBAI.items() if n < 255} if name == 'dubai' else {255: 1}
+    )
+    ids = {path.stem: path for path in find_rasters(masks, 'masks')}
+
+    def write_tags(target):
+        rows = [
+            [
+                path.name,
+                *(
+                    classes[c]
+                    for c in np.unique(read_codes(ids[path.stem], by_colour=True))
+                    if c in classes
+                ),
+            ]
+            for path in rest
+        ]
+        with atomic(target) as partial:
+            partial.write_text('\n'.join(','.join(map(str, row)) for row in rows))
+
+    return {
+        'images': [str(path) for path in paths if path not in rest],
+        'unlabelled_images': list(map(str, rest)),
+        'weak_labels': made(work / f'{name}-tags-{share}-{seed}.csv', write_tags),
+    }

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import geopandas
 import numpy as np
-import pandas as pd
 import pyogrio
 import pytest
 import rasterio
@@ -16,11 +15,33 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from tests.making import *
+from tests.making import (
+    CRS,
+    HOUSES,
+    MAPPED,
+    MISSING,
+    PLACE,
+    SIZE,
+    aio2,
+    burnt,
+    config,
+    export,
+    frame,
+    last_checkpoint,
+    on_grid,
+    picture,
+    raster,
+    saved,
+    torchgeo,
+    town,
+    vector,
+)
+from torchgeo_aio2 import SceneDataModule
 from torchgeo_aio2.audit import inference
 from torchgeo_aio2.audit.additions import Options, Search
 from torchgeo_aio2.audit.given import given_polygons
 from torchgeo_aio2.audit.inference import Tiler
+from torchgeo_aio2.maps.geometry import moved
 from torchgeo_aio2.maps.geopackage import read_run
 from torchgeo_aio2.methods.o2c import Rule, missed_objects
 
@@ -181,11 +202,13 @@ def test_pixel_space(caplog):
     for name, shapes in (('a', MAPPED), ('b', MISSING)):
         raster(f'images/{name}.png', picture(), None)
         raster(f'masks/{name}.png', burnt(shapes), None)
-    additions = export({'images': 'images', 'labels': 'masks'})
+    raster('new/a.png', picture(), None)
+    additions = export({'images': 'images', 'labels': 'masks', 'predict_images': 'new'})
+    assert additions['source'].str.endswith('new/a.png').sum() == 16
     assert 'coordinates are pixels (x = column, y = -row)' in caplog.text
     assert additions.crs is None and additions['area_m2'].isna().all()
     for name, shapes in (('a', MISSING), ('b', MAPPED)):
-        own = additions[additions['source'].str.endswith(f'{name}.png')]
+        own = additions[additions['source'].str.endswith(f'images/{name}.png')]
         np.testing.assert_array_equal(on_grid(own, Affine.scale(1, -1)), burnt(shapes))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyogrio
 import pytest
 
-from tests.making import *
+from tests.making import aio2, export, town
 
 NAME = '<script>document.title="broken"</script> & é'
 CHROMIUM = shutil.which('chromium')
@@ -34,9 +34,13 @@ def test_content(page):
 
 @pytest.mark.skipif(not CHROMIUM, reason='Needs chromium.')
 def test_in_a_browser(page):
-    probe = '<script>onload = () => document.body.append(`[${[...document.images].filter(i => i.naturalWidth).length} shown]`)</script>'
+    loaded = '[...document.images].filter(image => image.naturalWidth).length'
+    probe = '<script>onload = () => document.body.append(`[${' + loaded + '} shown]`)</script>'
     Path('probed.html').write_text(page.read_text('utf-8') + probe, 'utf-8')
-    flags = '--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync'
+    flags = (
+        '--headless --disable-gpu --disable-quic --no-first-run --disable-sync '
+        '--disable-background-networking --disable-component-update'
+    )
     root = ['--no-sandbox'] if hasattr(os, 'geteuid') and os.geteuid() == 0 else []
     command = [
         CHROMIUM,

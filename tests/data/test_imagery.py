@@ -2,12 +2,31 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 import rasterio.shutil
 import shapely
 from affine import Affine, dumpsw
 from pyproj import CRS as Proj
 
-from tests.making import *
+from tests.making import (
+    CRS,
+    HOUSES,
+    MAPPED,
+    MISSING,
+    PLACE,
+    SIZE,
+    burnt,
+    export,
+    frame,
+    module,
+    on_grid,
+    picture,
+    raster,
+    town,
+    vector,
+    whole,
+)
+from torchgeo_aio2.maps.geometry import moved
 
 IMAGE, MASK = picture(), burnt(MAPPED)
 

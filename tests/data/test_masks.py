@@ -6,7 +6,19 @@ import rasterio
 from affine import Affine
 from rasterio.warp import calculate_default_transform, reproject
 
-from tests.making import *
+from tests.making import (
+    CRS,
+    HOUSES,
+    MAPPED,
+    PLACE,
+    SIZE,
+    burnt,
+    export,
+    module,
+    picture,
+    raster,
+    whole,
+)
 
 MASK = burnt(MAPPED)
 IGNORED = np.where(np.arange(SIZE) < 9, 255, MASK).astype('u1')

@@ -6,7 +6,22 @@ import torch
 from affine import Affine
 from torch.utils.data import DataLoader
 
-from tests.making import *
+from tests.making import (
+    MAPPED,
+    MISSING,
+    PLACE,
+    SIZE,
+    burnt,
+    config,
+    export,
+    module,
+    on_grid,
+    picture,
+    raster,
+    torchgeo,
+    town,
+    vector,
+)
 
 
 def numbered(name='image.tif', shape=(SIZE, SIZE), transform=PLACE):

@@ -12,7 +12,21 @@ from affine import Affine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.making import *
+from tests.making import (
+    CRS,
+    HOUSES,
+    MAPPED,
+    MISSING,
+    burnt,
+    export,
+    frame,
+    module,
+    on_grid,
+    picture,
+    raster,
+    vector,
+    whole,
+)
 from torchgeo_aio2.data import ground
 
 MASK = burnt(MAPPED)

@@ -6,7 +6,7 @@ import pytest
 from affine import Affine
 from scipy import ndimage
 
-from tests.making import *
+from tests.making import HOUSES, MAPPED, PLACE, aio2, burnt, raster, vector
 from torchgeo_aio2.maps.codes import colour_code, read_codes
 
 

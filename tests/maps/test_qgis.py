@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,22 @@ import shapely
 from affine import Affine
 from PIL import Image
 
-from tests.making import *
+from tests.making import (
+    CRS,
+    HOUSES,
+    MAPPED,
+    PLACE,
+    aio2,
+    burnt,
+    export,
+    module,
+    on_grid,
+    picture,
+    raster,
+    vector,
+    whole,
+)
+from torchgeo_aio2.maps.geometry import moved
 
 PYTHON = os.environ.get('QGIS_PYTHON')
 pytestmark = pytest.mark.skipif(not PYTHON, reason='Set QGIS_PYTHON to a Python that has PyQGIS.')

@@ -1,5 +1,4 @@
 import datetime
-import shutil
 from pathlib import Path
 
 import geopandas
@@ -8,9 +7,22 @@ import pandas as pd
 import pyogrio
 import pytest
 import shapely
-from affine import Affine
 
-from tests.making import *
+from tests.making import (
+    HOUSES,
+    MAPPED,
+    MISSING,
+    aio2,
+    burnt,
+    export,
+    frame,
+    module,
+    on_grid,
+    picture,
+    raster,
+    town,
+    whole,
+)
 
 FIRST, SECOND = 'review/corrections.gpkg', 'review/corrections-2.gpkg'
 DRAWN = shapely.box(0.2, 16.2, 9.2, 22.2)

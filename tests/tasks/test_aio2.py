@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import geopandas
 import pandas as pd
 import pytest
 import torch
@@ -9,8 +10,23 @@ from lightning import Callback, Trainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torchgeo.tasks import SemanticSegmentation
 
-from tests.making import *
-from torchgeo_aio2 import find_nearest_checkpoint
+from tests.making import (
+    HOUSES,
+    MAPPED,
+    MISSING,
+    aio2,
+    burnt,
+    config,
+    last_checkpoint,
+    module,
+    picture,
+    raster,
+    saved,
+    torchgeo,
+    town,
+    vector,
+)
+from torchgeo_aio2 import AIO2Segmentation, find_nearest_checkpoint
 
 PERFECT = 'tests.making.Perfect'
 EVERY_EPOCH = {

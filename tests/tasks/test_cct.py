@@ -2,7 +2,6 @@ from pathlib import Path
 
 import geopandas
 import numpy as np
-import pandas as pd
 import pytest
 import rasterio
 import shapely
@@ -10,10 +9,25 @@ import torch
 import yaml
 from affine import Affine
 
-from tests.making import *
+from tests.making import (
+    HOUSES,
+    MAPPED,
+    PLACE,
+    SIZE,
+    aio2,
+    burnt,
+    config,
+    last_checkpoint,
+    picture,
+    raster,
+    saved,
+    torchgeo,
+    town,
+    vector,
+)
 from tests.tasks.test_aio2 import MODELS, assert_same_weights, logged
 from tests.tasks.test_stock import landcover_ai
-from torchgeo_aio2 import CCTSegmentation, MultiDomainCCTSegmentation
+from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation
 from torchgeo_aio2.methods.cct.features import encoder_parameters, with_features
 from torchgeo_aio2.methods.losses import probabilities
 

@@ -7,13 +7,31 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+import torch
+from affine import Affine
 from PIL import Image
 from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets import ChesapeakeCVPR, RasterDataset
 from torchgeo.samplers import GriddedPatchSampler, RandomPatchSampler
 from torchgeo.tasks import SemanticSegmentation
 
-from tests.making import *
+from tests.making import (
+    HOUSES,
+    MAPPED,
+    MISSING,
+    Brightness,
+    aio2,
+    burnt,
+    config,
+    frame,
+    last_checkpoint,
+    on_grid,
+    picture,
+    raster,
+    saved,
+    torchgeo,
+)
+from torchgeo_aio2 import AIO2Segmentation
 
 LAND_COVER = {'task': 'multiclass', 'num_classes': 5, 'background_class': 0, 'trigger': 1}
 

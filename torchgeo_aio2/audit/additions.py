@@ -59,8 +59,9 @@ class Search:
         #: Pixels of each class that are labelled, labelled and predicted, and added.
         self.pixels = np.zeros((3, self.tiler.num_classes), int)
         # Defaults follow the size of the labelled objects, so they suit any resolution.
-        areas = np.sort(shapely.area(self.given.geometry.to_numpy())) / self.first.pixel_size**2
-        self.small, self.typical = np.percentile(areas, (10, 50)) if len(areas) else (16, 100)
+        areas = shapely.area(self.given.geometry.to_numpy()) / self.first.pixel_size**2
+        self.small: float = np.percentile(areas, 10) if len(areas) else 16
+        self.typical: float = np.median(areas) if len(areas) else 100
         self.radius = self.options.sliver_radius
         if self.radius is None:
             self.radius = int(np.clip(round(0.08 * self.typical**0.5), 1, 8))

@@ -66,7 +66,7 @@ class SceneDataset(GeoDataset):
         arrays['window'] = np.array([number, *box])
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
-    def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:  # type: ignore[override]
+    def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:
         """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any."""
         return plot_sample(sample, suptitle)
 

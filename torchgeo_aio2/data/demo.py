@@ -46,7 +46,8 @@ class DemoDataModule(SceneDataModule):
         """
         if not 128 <= size <= 4096 or not 0 <= drop_rate < 1:
             raise InputError(
-                f'size={size} must be from 128 to 4096, and drop_rate={drop_rate} from 0 to below 1.'
+                f'size={size} must be from 128 to 4096, '
+                f'and drop_rate={drop_rate} from 0 to below 1.'
             )
         self.size, self.drop_rate, self.town_seed = size, drop_rate, town_seed
         self.folder = Path(root).expanduser() / f'size{size}-drop{drop_rate:g}-seed{town_seed}'

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -35,9 +35,17 @@ class MaskLabels:
     legend: Legend
 
     def __init__(
-        self, paths: Sequence[Path], grids: Sequence[Grid], classes: Classes | None, argument: str
+        self,
+        paths: Sequence[Path],
+        grids: Sequence[Grid],
+        classes: Classes | None,
+        argument: str,
+        strangers: Collection[Scene] = (),
     ) -> None:
-        """Match masks with images: by place if both are georeferenced, else by name."""
+        """Match masks with images: by place if both are georeferenced, else by name.
+
+        *strangers* are not known to have masks, so a shared name proves nothing for them.
+        """
         self.grids, self.classes, self.argument = grids, classes, argument
         listed = list(classes or ())
         self.keep = frozenset(key(value) for value in listed)
@@ -56,7 +64,7 @@ class MaskLabels:
         by_place = _match_by_place(places, grids) if grids[0].placed else {}
         self.matches: dict[Path, list[Path]] = {}
         for scene in scenes:
-            namesakes = stems.get(_stem(scene.path), [])
+            namesakes = [] if scene in strangers else stems.get(_stem(scene.path), [])
             near = by_place.get(scene.path, [])
             unplaced = [p for p in namesakes if not (grids[0].placed and places[p].transform)]
             # Where masks of several dates overlap, the image's namesake is painted last.
@@ -173,7 +181,7 @@ class MaskLabels:
         height, width = part.shape
         xs, ys = np.meshgrid(np.linspace(0, width, 5), np.linspace(0, height, 5))
         columns, rows = ~mask.transform @ np.array(
-            transform(*crs, *target @ (xs.ravel(), ys.ravel()))
+            transform(*crs, *target @ np.stack([xs.ravel(), ys.ravel()]))
         )
         own = Box.at(0, 0, mask.shape)
         needed = (

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, get_args
 
 import torch
@@ -186,23 +186,21 @@ class SceneDataModule(GeoDataModule):
     def search_grounds(self) -> list[Ground]:
         """The grounds that an export searches: training, validation and predict images."""
         assert self.labels
-        known: set[Scene] = set()
-        groups: dict[str, list[Scene]] = {}
-        for argument in ('images', 'val_images', 'predict_images'):
-            own = argument == 'val_images' and self.val_labels not in (None, self.labels)
-            for scene in self.scenes(argument) if getattr(self, argument) else ():
-                if scene not in known:
-                    known.add(scene)
-                    groups.setdefault('val_labels' if own else 'labels', []).append(scene)
-        if groups['labels'] == self.scenes('images'):  # Its labels need not be read again.
-            grounds = {'labels': self.training_ground.for_export()}
+        images, val, predict = (
+            dict.fromkeys(self.scenes(name) if getattr(self, name) else ())
+            for name in ('images', 'val_images', 'predict_images')
+        )
+        strangers = predict.keys() - images.keys() - val.keys()
+        apart = val if self.val_labels not in (None, self.labels) else {}
+        scenes = [scene for scene in images | val | predict if scene not in apart]
+        ground = partial(self.sources.ground, legend=self.legend, single_pass=True)
+        if len(scenes) == len(images):  # Its labels need not be read again.
+            grounds = [self.training_ground.for_export()]
         else:
-            grounds = {}
-        return [
-            grounds.get(name)
-            or self.sources.ground(scenes, getattr(self, name), name, self.legend, single_pass=True)
-            for name, scenes in groups.items()
-        ]
+            grounds = [ground(scenes, self.labels, strangers=strangers)]
+        if apart and self.val_labels:
+            grounds.append(ground(list(apart), self.val_labels, 'val_labels'))
+        return grounds
 
     @cached_property
     def predict_ground(self) -> Ground:

@@ -70,13 +70,13 @@ class RandomPatches(_Sharded):
         weights = np.vstack([counts.sum(1), counts.T])
         self.cumulative = weights.cumsum(1) / np.maximum(1, weights.sum(1, keepdims=True))
 
-    def __iter__(self) -> Iterator[Patch]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Patch]:
         rng = np.random.default_rng([self.seed, self.epoch, self.rank])
         kinds = rng.choice(len(self.kinds), self.num_samples, p=self.kinds).tolist()
         height, width = self.shape
         for kind, draws in zip(kinds, rng.random((self.num_samples, 5)).tolist(), strict=True):
             which, across, down, anchor, turn = draws
-            block = self.blocks[np.searchsorted(self.cumulative[kind], which, 'right')]
+            block = self.blocks[int(np.searchsorted(self.cumulative[kind], which, 'right'))]
             if kind:  # The object lands anywhere in the patch.
                 anchors = block.anchors[kind - 1]
                 x, y = anchors[int(anchor * len(anchors))].tolist()
@@ -116,7 +116,7 @@ class LatticePatches(_Sharded):
         ]
         super().__init__(len(self.patches))
 
-    def __iter__(self) -> Iterator[Patch]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Patch]:
         # Ranks must take equally many steps, so the last ones may get a blank patch.
         blanks = [p._replace(keep=Box(0, 0, 0, 0)) for p in self.patches[:1]] * self.num_replicas
         return iter((self.patches + blanks)[self.rank : self.total_size : self.num_replicas])

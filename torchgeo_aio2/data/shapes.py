@@ -60,7 +60,7 @@ class Shapes:
         """Paint the polygons on a window: a pixel takes the value at its centre."""
         out = np.full(box.shape, fill, np.uint8)
         tree, values = self.on(grid)
-        window = moved(shapely.box(*box.grown(1)), grid.transform)
+        window = moved(np.array([shapely.box(*box.grown(1))]), grid.transform)[0]
         hits = np.sort(tree.query(window))
         if not len(hits):
             return out

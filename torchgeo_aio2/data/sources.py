@@ -1,7 +1,7 @@
 """From the settings that name a user's files to grounds."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -65,7 +65,7 @@ class Sources:
         return Layer(str(path), argument, self.layer, self.labels_crs, self.line_width)
 
     def labels(
-        self, where: Labels, argument: str, grids: Sequence[Grid]
+        self, where: Labels, argument: str, grids: Sequence[Grid], strangers: Collection[Scene]
     ) -> VectorLabels | MaskLabels:
         """Open labels; their legend is still to be set."""
         entries = [where] if isinstance(where, str | Path) else list(where)
@@ -75,7 +75,7 @@ class Sources:
         if any(map(is_vector, entries)):
             raise InputError(f'{argument} takes one vector file. Merge {listing(entries)} first.')
         paths = sorted({path for entry in entries for path in find_rasters(entry, argument)})
-        return MaskLabels(paths, grids, self.classes, argument)
+        return MaskLabels(paths, grids, self.classes, argument, strangers)
 
     def ground(
         self,
@@ -86,6 +86,7 @@ class Sources:
         *,
         reviewed: bool = True,
         single_pass: bool = False,
+        strangers: Collection[Scene] = (),
     ) -> Ground:
         """Put scenes and their labels together.
 
@@ -96,9 +97,10 @@ class Sources:
             legend: The classes; default those that these labels suggest.
             reviewed: Whether verdicts amend the labels.
             single_pass: Whether this is for an export, which sees every label.
+            strangers: Scenes that no mask is matched with by name.
         """
         grids = make_grids(scenes)
-        labels = self.labels(where, argument, grids)
+        labels = self.labels(where, argument, grids, strangers)
         if not single_pass:
             labels.require_any(where)
         labels.use(legend or labels.own_legend())

@@ -49,7 +49,9 @@ def split(
             'val_images cover all of `images`, which leaves nothing to train on. Name other '
             'ground, or leave val_images out to have blocks held out.'
         )
-    occurring = [name for name, n in zip(names, sum(b.classes for b in blocks), strict=True) if n]
+    occurring = [
+        name for name, n in zip(names, np.sum([b.classes for b in blocks], 0), strict=True) if n
+    ]
     if len(occurring) < 2:
         raise InputError(
             f'labels: {source} gives the valid imagery the classes {occurring}, and training '

@@ -74,7 +74,7 @@ class StockLabels:
 
 
 def stock_ground(data: Any, parts: Sequence[str], labels: StockLabels | None = None) -> Ground:
-    """Cover the named datasets (``train``, ``val``, ``predict``) of a data module that is set up."""
+    """Cover the named datasets (``train``, ``val``, ``predict``) of a set-up data module."""
     scenes = {
         (scene.place.transform, scene.place.shape): scene
         for dataset in datasets(data, parts)
@@ -92,7 +92,7 @@ def datasets(data: Any, parts: Sequence[str]) -> list[GeoDataset]:
             f'{type(data).__name__} has no georeference, so there is no map to write. Leave this '
             'callback out, or read the files with SceneDataModule, which works in pixels too.'
         )
-    return found  # type: ignore[return-value]
+    return found
 
 
 def _scenes(dataset: GeoDataset) -> Iterator[Scene]:

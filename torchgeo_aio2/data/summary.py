@@ -19,18 +19,24 @@ def describe(ground: Ground, split: Split, validation: Ground | None) -> str:
     return '\n'.join([*_imagery(ground, split), *_labels(ground, split), _split(split, validation)])
 
 
+def _count(number: int, noun: str) -> str:
+    return f'{number:,} {noun}' + 's' * (number != 1)
+
+
 def _imagery(ground: Ground, split: Split) -> Iterator[str]:
     grids = ground.grids
+    scenes = sum(len(grid.scenes) for grid in grids)
     yield (
-        f'Imagery: {sum(len(grid.scenes) for grid in grids):,} scenes in {len(grids):,} mosaics, '
-        f'{ground.pixels:,} pixels, {grids[0].count} bands of '
+        f'Imagery: {_count(scenes, "scene")} in {_count(len(grids), "mosaic")}, '
+        f'{ground.pixels:,} pixels, {_count(grids[0].count, "band")} of '
         f'{listing({str(grid.dtype): 0 for grid in grids})}, {split.nodata:.1%} nodata'
     )
-    places = {}
+    places: dict[str, None] = {}
     for grid in grids:
         across, down = (np.hypot(*column) for column in grid.transform.column_vectors[:2])
         unit = grid.crs.axis_info[0].unit_name if grid.crs else 'unit'
-        place = f'CRS {grid.crs.name if grid.crs else "unknown"}, resolution {across:.4g}×{down:.4g} {unit}'
+        crs = grid.crs.name if grid.crs else 'unknown'
+        place = f'CRS {crs}, resolution {across:.4g}×{down:.4g} {unit}'
         places[place if grid.placed else 'no georeference: coordinates are pixels'] = None
     yield f'  {listing(places, 4)}'
 
@@ -38,7 +44,7 @@ def _imagery(ground: Ground, split: Split) -> Iterator[str]:
 def _labels(ground: Ground, split: Split) -> Iterator[str]:
     labels = ground.labels
     assert labels is not None
-    counts = sum(block.counts for block in split.blocks)
+    counts = np.sum([block.counts for block in split.blocks], 0)
     shares = counts / counts.sum()
     objects = None
     if isinstance(labels, VectorLabels):
@@ -46,7 +52,7 @@ def _labels(ground: Ground, split: Split) -> Iterator[str]:
         repairs = [f'{n:,} {what}' for what, n in labels.frame.attrs['repairs'].items()]
         yield f'Labels: {len(labels.frame):,} polygons' + f' ({"; ".join(repairs)})' * bool(repairs)
     else:
-        yield f'Labels: {len(labels.places):,} masks'
+        yield f'Labels: {_count(len(labels.places), "mask")}'
     for number, name in enumerate(labels.legend.names):
         polygons = (
             f', {objects[number]:,} objects' if objects is not None and objects[number] else ''
@@ -68,7 +74,7 @@ def _split(split: Split, validation: Ground | None) -> str:
 
 
 def count_mask_objects(ground: Ground) -> list[int]:
-    """Count each class's connected areas in masks; one that a 4,096 px lattice cuts counts twice."""
+    """Count each class's connected areas in masks, in squares of 4,096 px."""
     assert ground.labels is not None
     counts = [0] * len(ground.labels.legend.names)
     for number, grid in enumerate(ground.grids):

@@ -77,7 +77,7 @@ def survey(ground: Ground, num_classes: int, size: int, held: Shapes | None = No
                 anchors[c] = np.column_stack([x + box.x0, y + box.y0])
             counts = counts[[*range(num_classes), UNMAPPED, IGNORE]]
             taught = _bounds(mask < UNMAPPED, box)
-            blocks.append(Block(number, box, taught, counts, np.count_nonzero(fixed), anchors))
+            blocks.append(Block(number, box, taught, counts, int(np.count_nonzero(fixed)), anchors))
     return blocks
 
 
@@ -151,7 +151,7 @@ def band_statistics(
         for block in blocks[start::step]:
             image, valid = ground.read_image(block.grid, block.box)
             samples.append(image.reshape(bands, -1) if valid.all() else image[:, valid])
-            covered += np.count_nonzero(ground.grids[block.grid].covered(block.box))
+            covered += int(np.count_nonzero(ground.grids[block.grid].covered(block.box)))
         if count := sum(sample.shape[1] for sample in samples):
             mean = sum(sample.sum(1, dtype=float) for sample in samples) / count
             variance = sum(np.square(s - mean[:, None]).sum(1) for s in samples) / count

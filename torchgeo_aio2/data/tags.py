@@ -27,8 +27,8 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
         raise InputError(f'weak_labels: {path} is not UTF-8. Save it as "CSV UTF-8".') from error
     names: dict[str, set[Path]] = {}
     for image in images:
-        for name in (image.name, image.stem):
-            names.setdefault(_plain(name), set()).add(image)
+        for form in (image.name, image.stem):
+            names.setdefault(_plain(form), set()).add(image)
     classes = {key(id_): n for n, id_ in enumerate(legend.ids)}
     classes |= {key(name): n for n, name in enumerate(legend.names)}
 

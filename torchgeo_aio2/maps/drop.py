@@ -152,8 +152,10 @@ def _write_erased(path: Path, target: Path, erase: np.ndarray, fill: int, by_col
         target = target.with_suffix('.tif')
     target.parent.mkdir(parents=True, exist_ok=True)
     place = {'transform': None} if raster.transform.is_identity else {}
-    with warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning):
-        with rasterio.open(target, 'w', **raster.meta | lossless | place) as copy:
-            if colormap is not None:
-                copy.write_colormap(1, colormap)
-            copy.write(values)
+    with (
+        warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning),
+        rasterio.open(target, 'w', **raster.meta | lossless | place) as copy,
+    ):
+        if colormap is not None:
+            copy.write_colormap(1, colormap)
+        copy.write(values)

@@ -1,5 +1,7 @@
 """Between polygons and pixels."""
 
+import itertools
+
 import numpy as np
 import shapely
 from affine import Affine
@@ -48,7 +50,7 @@ def burn(
     # Mirrored, because GDAL settles such ties by a ring's winding in world coordinates.
     flip = -1 if t.determinant < 0 else 1
     points = np.column_stack([x - corner[0], (y - corner[1]) * flip]).tolist()
-    outlines = [points[a:b] for a, b in zip(rings[:-1], rings[1:], strict=True)]
+    outlines = [points[a:b] for a, b in itertools.pairwise(rings)]
     items = [
         ({'type': 'Polygon', 'coordinates': outlines[a:b]}, value)
         for a, b, value in zip(shapes[:-1], shapes[1:], values[owner].tolist(), strict=True)

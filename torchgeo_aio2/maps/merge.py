@@ -64,8 +64,6 @@ def merge(
     # Nullable types, or an integer attribute that the additions lack would become a float.
     nullable = given.select_dtypes(['integer', 'bool']).convert_dtypes().dtypes.to_dict()
     merged = pd.concat([given.astype(nullable), added], ignore_index=True)
-    if 'fid' in merged:  # Some formats take it for a row number, which must be there.
-        merged = merged.rename(columns={'fid': 'fid_given'})
     write_layer(merged, output, sources[0]['layer'] if sources else 'labels')
     return merged[origin].value_counts()
 

@@ -100,6 +100,9 @@ class Layer:
             path, name, columns=columns, mask=region, fid_as_index=True, on_invalid='fix'
         )
         frame = frame.sort_index().set_crs(crs, allow_override=True)
+        if columns is None and info['fid_column'] not in ('', 'fid', *frame.columns):
+            frame.insert(0, info['fid_column'], frame.index)  # A key with a name of its own.
+            frame.index.name = None
         for field, dtype in zip(info['fields'], info['dtypes'], strict=True):
             if field not in frame:
                 continue

@@ -47,7 +47,10 @@ def read_review(path: str | Path) -> GeoDataFrame:
     named = rows[['class_id', 'class_name']].astype(object).where(lambda cells: cells.notna(), None)
     pairs = list(named.itertuples(index=False, name=None))
     first_rows = dict(zip(reversed(pairs), reversed(rows.index), strict=True))
-    found = {pair: _class_of(*pair, run, f'{path}: row {fid}') for pair, fid in first_rows.items()}
+    found = {
+        pair: _class_of(pair[0], pair[1], run, f'{path}: row {fid}')
+        for pair, fid in first_rows.items()
+    }
     return rows.assign(
         verdict=verdicts,
         class_id=[found[pair]['id'] for pair in pairs],

@@ -51,7 +51,7 @@ def torchgeo_scores(
     each = class_scores(matrix)
     overall = _scores(matrix.trace(), matrix.sum(), matrix.sum())
     occurs = (matrix.sum(0) + matrix.sum(1)) > 0
-    result = {}
+    result: dict[str, Tensor] = {}
     for metric, values in each.items():
         if binary:
             score = overall[metric] if metric == 'Accuracy' else values[1]

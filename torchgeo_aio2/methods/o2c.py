@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal, NamedTuple, get_args
 
 import torch
@@ -77,11 +78,16 @@ class Missed(NamedTuple):
         free: The pixels that were allowed to change.
         objects: The number of objects added, for each of the rule's classes. Cutting does
             not count them.
+        faint: Where objects were passed over for lack of confidence, if that was asked for.
+        shortfall: With it, the unlabelled area of certain predictions over their labelled area:
+            about 0 for complete labels, and 1 if half are missing.
     """
 
     added: Tensor
     free: Tensor
-    objects: Tensor | None
+    objects: Tensor | None = None
+    faint: Tensor | None = None
+    shortfall: Tensor | None = None
 
 
 def missed_objects(
@@ -91,6 +97,7 @@ def missed_objects(
     fixed: Tensor | None = None,
     *,
     cut_radius: int | None = None,
+    confident: bool = False,
 ) -> Missed:
     """Find the predicted objects that the labels lack.
 
@@ -103,33 +110,69 @@ def missed_objects(
             None it is dropped, as in the paper. Otherwise the label is cut out of it, and so
             are slivers along the cut in which no box of this radius fits. A pixel's result
             then depends on nothing further away than :func:`cut_reach`.
+        confident: Whether to add an object only if it is somewhere as certain as the batch's
+            labelled objects are on average. Otherwise a false addition, once taught, feeds
+            itself. This does not apply when cutting.
     """
-    given = labels if labels.dtype == torch.uint8 else labels.to(torch.int16)
-    labelled = [given == c for c in rule.classes]
-    free = torch.zeros_like(labelled[0])
-    for c in rule.replaceable:
-        free |= given == c
+    # Bytes and runs throughout: on a CPU, each pass over wider pixels costs as much as labelling.
+    given = labels.to(torch.int16).clamp(-1, 255).to(torch.uint8).contiguous()
+    free = reduce(torch.logical_or, (given == c for c in rule.replaceable))
     if fixed is not None:
-        fixed = fixed.bool()
-        free &= ~fixed
-    predicted = [scores[:, c] > rule.threshold for c in rule.classes]
+        fixed = fixed.bool().reshape(given.shape)
+        free = free & ~fixed
+    predicted = [(scores[:, c] > rule.threshold).contiguous() for c in rule.classes]
 
     if cut_radius is not None:
-        taken = labelled if fixed is None else [mask | fixed for mask in labelled]
+        taken = [given == c if fixed is None else (given == c) | fixed for c in rule.classes]
         cut = [_cut(p, t, cut_radius) for p, t in zip(predicted, taken, strict=True)]
-        return Missed(_settle(cut, scores, rule) * free, free, None)
+        return Missed(_settle(cut, scores, rule) * free, free)
 
     codes = _planes(predicted, rule)
     ids, count = label_components(codes)
-    overlap = torch.zeros_like(codes)
-    for index, (c, mask) in enumerate(zip(rule.classes, labelled, strict=True)):
-        overlap[index % len(codes)].add_((predicted[index] & mask).view(torch.uint8), alpha=c + 1)
-    keep = ~_class_by_id(ids, count, overlap).bool()
-    kept = codes * keep.index_select(0, ids.flatten()).view_as(codes)
-    added = (kept[0] if len(kept) == 1 else _settle(list(kept.bool()), scores, rule)) * free
-    won = added[None] if len(kept) == 1 else kept * (kept == added)
-    classes = _class_by_id(ids, count, won)
-    return Missed(added, free, torch.stack([(classes == c + 1).sum() for c in rule.classes]))
+    flags = [given, free.view(torch.uint8)]
+    if confident:
+        certain = _certain(scores, given, predicted, rule)
+        flags.append(certain.view(torch.uint8))
+    starts = _run_starts(codes, *flags)
+    run_id, run_code, place = ids.take(starts).long(), codes.take(starts), starts % given.numel()
+
+    def whole(marked: Tensor) -> Tensor:
+        """Extend a mark on some runs to all runs of their components."""
+        return marked.new_zeros(count + 1).scatter_(0, run_id * marked, True)[run_id]
+
+    def paint(values: Tensor) -> Tensor:
+        """Sum the change at each run's start; bytes wrap around as needed."""
+        changes = codes.new_zeros(codes.numel())
+        changes[starts] = values.diff(prepend=values.new_zeros(1))
+        return changes.cumsum_(0).view_as(codes)
+
+    run_code = run_code * (free.take(place) & ~whole(given.take(place) + 1 == run_code))
+    faint = shortfall = None
+    if confident:
+        labelled = reduce(
+            torch.logical_or,
+            (p & (given == c) for p, c in zip(predicted, rule.classes, strict=True)),
+        )
+        shortfall = (certain & free).count_nonzero() / (
+            certain & labelled
+        ).count_nonzero().clamp_min(1)
+        convincing = whole(certain.take(starts % certain.numel()))
+        faint, run_code = paint(run_code * ~convincing).amax(0).bool(), run_code * convincing
+    class_by_id = run_code.new_zeros(count + 1).scatter_reduce_(0, run_id, run_code, 'amax')
+    objects = torch.stack([(class_by_id == c + 1).sum() for c in rule.classes])
+    kept = paint(run_code)
+    added = kept[0] if len(kept) == 1 else _settle(list(kept.bool()), scores, rule)
+    return Missed(added, free, objects, faint, shortfall)
+
+
+def _certain(scores: Tensor, given: Tensor, predicted: list[Tensor], rule: Rule) -> Tensor:
+    """Mark predictions whose log-odds reach their class's mean on labelled, predicted pixels."""
+    marks = []
+    for c, mask in zip(rule.classes, predicted, strict=True):
+        odds, found = scores[:, c].float().logit(1e-6), mask & (given == c)
+        bar = (odds * found).sum() / found.count_nonzero().clamp_min(1)
+        marks.append(mask & (odds >= bar - 1e-3))
+    return reduce(torch.logical_or, marks)
 
 
 def cut_reach(cut_radius: int) -> int:
@@ -152,13 +195,13 @@ def _planes(predicted: list[Tensor], rule: Rule) -> Tensor:
     return sum(planes[1:], planes[0])[None]
 
 
-def _class_by_id(ids: Tensor, count: int, codes: Tensor) -> Tensor:
-    """For each component, the non-zero code that lies on it, else 0."""
-    # One pixel of each horizontal run speaks for the run.
-    starts = codes.bool()
-    starts[..., 1:] &= (codes[..., 1:] ^ codes[..., :-1]).bool()
-    where = starts.nonzero(as_tuple=True)
-    return codes.new_zeros(count + 1).index_put_((ids[where].long(),), codes[where])
+def _run_starts(codes: Tensor, *maps: Tensor) -> Tensor:
+    """Return the flat positions at which a row starts, or any of these byte maps changes."""
+    change = torch.ones_like(codes)
+    torch.bitwise_xor(codes[..., 1:], codes[..., :-1], out=change[..., 1:])
+    for other in maps:
+        change[..., 1:] |= other[..., 1:] ^ other[..., :-1]
+    return change.view(-1).nonzero()[:, 0]
 
 
 def _settle(proposals: list[Tensor], scores: Tensor, rule: Rule) -> Tensor:
@@ -190,7 +233,11 @@ def hard_labels(labels: Tensor, missed: Missed, rule: Rule, filter_size: int = -
             mask = added == c + 1
             solid |= mask & (box_count(mask, filter_size) > filter_size**2 // 2)
         added = added * solid
-    return torch.where(added.bool(), (added - 1).to(labels.dtype), labels)
+    mask = added.clamp_max(1)
+    if rule.background_class is None:
+        return torch.where(mask.view(torch.bool), (added - 1).to(labels.dtype), labels)
+    step = added.to(torch.int16) - mask.to(torch.int16) * (rule.background_class + 1)
+    return step.to(labels.dtype).add_(labels)  # Several times faster than `where`.
 
 
 def soft_labels(target: Tensor, missed: Missed, rule: Rule, filter_size: int) -> Tensor:

@@ -16,7 +16,7 @@ from ..maps.legend import IGNORE
 from ..methods.losses import probabilities
 from ..methods.metrics import class_scores, confusion_matrix, predicted_classes
 from ..methods.o2c import Conflict, Rule, missed_objects
-from ..methods.targets import Boundary, corrected_target, trust
+from ..methods.targets import Boundary
 from ..methods.teacher import MeanTeacherWrapper
 from .base import BaseSegmentation, streams
 from .checkpoints import KEY
@@ -46,6 +46,7 @@ class AIO2Segmentation(BaseSegmentation):
         background_class: int | None = None,
         conflict_resolution: Conflict | None = None,
         o2c_threshold: float | None = None,
+        o2c_confident: bool | None = None,
         o2c_filter_size: int | None = None,
         o2c_boundary: Boundary | None = None,
         o2c_near_weight: float | None = None,
@@ -74,9 +75,12 @@ class AIO2Segmentation(BaseSegmentation):
             conflict_resolution: Which class gets a pixel that several propose; default
                 "priority_order".
             o2c_threshold: The probability above which a pixel is predicted; default 0.5.
+            o2c_confident: Whether to add only objects that are somewhere as certain as labelled
+                ones are on average; default true.
             o2c_filter_size: Odd size of the box that treats additions' boundaries, or -1 for
-                none; default 5.
-            o2c_boundary: "soft" (default) blurs additions, "erode" trims them.
+                none; default 3.
+            o2c_boundary: "ignore" (default) leaves additions' outlines out of the loss, "soft"
+                blurs them and "erode" trims them.
             o2c_near_weight: While correcting, the loss weight on and within 2 px of given
                 objects; default 2.
             o2c_ignore_touching: While correcting, whether to ignore background that is predicted
@@ -195,17 +199,14 @@ class AIO2Segmentation(BaseSegmentation):
         """
         (network,), rule, settings = self._corrector, self.rule, self.settings
         scores = probabilities(logits if network is self.model else network(x))
-        missed = missed_objects(labels, scores, rule, batch.get('mask_fixed'))
+        fixed = batch.get('mask_fixed')
+        missed = missed_objects(labels, scores, rule, fixed, confident=settings.o2c_confident)
         for i, c in enumerate(rule.classes):
             self._added[0, c] += missed.objects[i]  # type: ignore[index]
             self._added[1, c] += (missed.added == c + 1).count_nonzero()
-        target = corrected_target(
-            labels, missed, rule, self.num_classes, settings.o2c_filter_size, settings.o2c_boundary
-        )
-        weight = trust(
-            labels, scores, missed, rule, settings.o2c_near_weight, settings.o2c_ignore_touching
-        )
-        return target, weight
+        teaching = settings.teaching
+        target = teaching.target(labels, missed, rule, self.num_classes)
+        return target, teaching.weight(labels, scores, missed, rule)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)

@@ -16,7 +16,7 @@ from torchvision.models._api import WeightsEnum
 
 from ..data.module import SceneDataModule
 from ..errors import InputError
-from ..maps.legend import IGNORE, UNMAPPED
+from ..maps.legend import IGNORE, UNMAPPED, key
 from ..methods.losses import LossName, SegmentationLoss, probabilities
 from ..methods.metrics import predicted_classes
 from .batches import fixed_batches
@@ -44,6 +44,7 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
         loss: LossName = 'ce+dice',
         ignore_index: int | None = IGNORE,
         patience: int | None = None,
+        compile_network: bool = False,
         **kwargs: Any,
     ) -> None:
         """Initialize the task.
@@ -54,17 +55,19 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
             ignore_index: A label to ignore. 255 always is.
             patience: Epochs with no lower val_loss after which the learning rate is cut to a
                 tenth; default never.
+            compile_network: Whether to train through torch.compile.
             **kwargs: The other arguments of TorchGeo's SemanticSegmentation.
         """
         if kwargs.get('task') == 'multilabel':
             raise InputError('task=multilabel is not supported. Use binary or multiclass.')
         super().__init__(
-            in_channels=in_channels,
-            loss=loss,
+            in_channels=in_channels,  # type: ignore[arg-type]
+            loss=loss,  # type: ignore[arg-type]
             ignore_index=ignore_index,
-            patience=patience,
-            **kwargs,  # type: ignore[arg-type]
+            patience=patience,  # type: ignore[arg-type]
+            **kwargs,
         )
+        self.compile_network = compile_network
         #: The id, name and label value of each class, once a SceneDataModule has given them.
         self.classes: list[dict[str, Any]] | None = None
 
@@ -169,6 +172,10 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
             raise InputError('Set num_classes, or task: binary. Only SceneDataModule can tell it.')
         if stage == 'fit' and self.wants_unlabelled:
             self.consistency.setup(self)
+        if stage == 'fit' and self.compile_network:
+            # In place, so that checkpoints keep their names.
+            for name in {'model', self.searcher}:
+                self.get_submodule(name).compile()
         for name in ('labels', 'class_weights'):
             values = self.hparams[name]
             allowed = (
@@ -189,6 +196,12 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
                     f'(num_classes={len(names)}), or map them to 0 and 1 with `classes`.'
                 )
             found |= {} if self.binary else {'num_classes': len(names)}
+            known, given = [row['value'] for row in self.classes or ()], data.legend.values
+            if len(known) == len(given) > 2 and list(map(key, known)) != list(map(key, given)):
+                raise InputError(
+                    f'The model has the classes {known}, but the labels have {given}. Set '
+                    "`classes` to the model's, in that order."
+                )
         wrong = {name: value for name, value in found.items() if self.hparams[name] != value}
         for name in wrong.keys() - self._left_out:
             raise InputError(
@@ -203,7 +216,7 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
             self.band_std.copy_(data.std)
 
     def _resize(self, sizes: dict[str, Any]) -> None:
-        """Settle sizes. Networks are rebuilt in the Parameters that ``--optimizer`` already holds."""
+        """Settle sizes, keeping the Parameter objects, which ``--optimizer`` already holds."""
         self._left_out -= sizes.keys()
         if all(self.hparams[name] == value for name, value in sizes.items()):
             return
@@ -303,13 +316,13 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
 
     def log_training(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
         """Record a training step; its metrics are against the given labels."""
-        self.train_metrics.update(logits, labels)  # type: ignore[arg-type]
+        self.train_metrics.update(logits, labels)
         self.log('train_loss', loss, batch_size=len(labels), prog_bar=True)
 
     def on_train_epoch_end(self) -> None:
         """Log the metrics, and stop before a checkpoint could keep a diverged network."""
         self.check_finite()
-        if self.train_metrics.update_called:  # type: ignore[attr-defined]
+        if self.train_metrics.update_called:
             super().on_train_epoch_end()
 
     def check_finite(self) -> None:

@@ -17,6 +17,11 @@ def steps_per_epoch(trainer: Trainer) -> float:
     return float(np.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches))
 
 
+def is_trial(trainer: Trainer) -> bool:
+    """Say whether this is a ``fast_dev_run``."""
+    return bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
+
+
 def seed_epoch(trainer: Trainer, seed: int, first: bool) -> None:
     """Make an epoch's random numbers depend on (seed, epoch, rank), and not on a restart."""
     entropy = np.random.SeedSequence([seed, trainer.current_epoch, trainer.global_rank])
@@ -62,5 +67,5 @@ def fixed_batches(trainer: Trainer, seed: int, count: int) -> list[Sample]:
             trainer.lightning_module._apply_batch_transfer_handler(batch, torch.device('cpu'))
             for batch in islice(direct, count)
         ]
-        _set_sampler_epoch(loader, trainer.fit_loop.epoch_progress.current.processed)
+        _set_sampler_epoch(loader, trainer.current_epoch)
     return batches

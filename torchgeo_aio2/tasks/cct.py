@@ -54,7 +54,7 @@ class CCTSegmentation(BaseSegmentation):
         super().setup(stage)
         if not 0 <= self.background_class < self.num_classes:
             raise InputError(
-                f'background_class={self.background_class} must be from 0 to {self.num_classes - 1}.'
+                f'background_class={self.background_class} must be below {self.num_classes}.'
             )
 
     def on_train_start(self) -> None:

@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from ..errors import InputError
-from ..files import atomic, existing
+from ..files import existing, staging
 
 FORMAT_VERSION = 1
 #: The key under which a checkpoint holds what is ours.
@@ -46,5 +46,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         if '://' in str(path):
             return super().save_checkpoint(checkpoint, path, storage_options)
-        with atomic(Path(path)) as partial, partial.open('wb') as file:
-            torch.save(checkpoint, file)
+        with staging(Path(path).parent) as folder:  # Under a name that no *.ckpt search finds.
+            with (folder / 'unfinished').open('wb') as file:
+                torch.save(checkpoint, file)
+            (folder / 'unfinished').replace(path)

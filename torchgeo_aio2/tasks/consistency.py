@@ -90,8 +90,8 @@ class Consistency(nn.Module):
 
 
 NO_UNLABELLED = (
-    'CCT needs unlabelled imagery. Give SceneDataModule unlabelled_images, or an `area` that leaves '
-    'some imagery out; wrap a stock data module in torchgeo_aio2.WithUnlabelled.'
+    'CCT needs unlabelled imagery. Give SceneDataModule unlabelled_images, or an `area` that '
+    'leaves some imagery out; wrap a stock data module in torchgeo_aio2.WithUnlabelled.'
 )
 
 

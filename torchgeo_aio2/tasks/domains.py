@@ -24,8 +24,9 @@ class _Domain(CCTSegmentation):
     def trainer_datamodule(self) -> Any:
         return self.trainer.datamodule.domains[self.domain]  # type: ignore[attr-defined]
 
-    def log(self, name: str, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
-        self.holder[0].log(f'{self.domain}/{name}', *args, **kwargs | {'add_dataloader_idx': False})
+    def log(self, name: str, *args: Any, **kwargs: Any) -> None:
+        kwargs['add_dataloader_idx'] = False
+        self.holder[0].log(f'{self.domain}/{name}', *args, **kwargs)
 
 
 class MultiDomainCCTSegmentation(RunningTask):

@@ -23,6 +23,7 @@ from ..errors import InputError
 from ..files import staging
 from ..methods.triggers import has_learnt
 from .aio2 import AIO2Segmentation
+from .batches import is_trial
 from .cct import CCTSegmentation
 from .checkpoints import load_checkpoint, own_state
 from .phase import Phase
@@ -77,7 +78,7 @@ class ExportCorrections(Callback):
             pass
 
     def on_fit_end(self, trainer: Trainer, task: Any) -> None:
-        if trainer.fast_dev_run:
+        if is_trial(trainer):
             log.info('A fast_dev_run exports nothing.')
             return
         if trainer.progress_bar_callback:  # Or it would be drawn again below our last words.
@@ -117,7 +118,7 @@ class ExportCorrections(Callback):
         return Path(chosen).absolute()
 
     def export(self, task: Searching, path: Path, configuration: str | None) -> None:
-        """Write a round with the teacher of a checkpoint, for a task that has its trainer and data."""
+        """Write a round from a checkpoint, for a task that has its trainer and data."""
         checkpoint = load_checkpoint(path)
         network, prefix = deepcopy(task.get_submodule(task.searcher)), f'{task.searcher}.'
         weights = {k: v for k, v in checkpoint['state_dict'].items() if k.startswith(prefix)}

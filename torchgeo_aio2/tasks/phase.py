@@ -8,7 +8,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from ..errors import InputError
 from ..methods.triggers import ACTTracker, on_plateau
-from .batches import steps_per_epoch
+from .batches import is_trial, steps_per_epoch
 from .settings import Settings
 
 
@@ -41,7 +41,7 @@ class Phase:
     def check_budget(self, settings: Settings, trainer: Trainer) -> None:
         """Refuse a trigger that could not leave an epoch for correction."""
         epochs, trigger = budget(trainer), settings.trigger
-        if self.start is not None or trainer.fast_dev_run:
+        if self.start is not None or is_trial(trainer):
             return
         if trigger == 'act' and (earliest := self.tracker(settings).earliest_epoch) > epochs:
             raise InputError(
@@ -58,7 +58,7 @@ class Phase:
     def due(self, settings: Settings, trainer: Trainer, done: int) -> str | None:
         """Return a reason to start correcting, with no rewind, after *done* epochs."""
         trigger = settings.trigger
-        if trigger != 'never' and trainer.fast_dev_run:
+        if trigger != 'never' and is_trial(trainer):
             return 'this is a fast_dev_run'
         if isinstance(trigger, int):
             return f'trigger={trigger}' if done >= trigger else None
@@ -91,7 +91,7 @@ def budget(trainer: Trainer) -> float:
     limits = [math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs]
     if trainer.max_steps != -1:
         limits.append(max(1, math.ceil(trainer.max_steps / steps_per_epoch(trainer))))
-    return min(limits)  # type: ignore[type-var, return-value]
+    return min(limits) return-value]
 
 
 def restart_early_stopping(trainer: Trainer) -> None:

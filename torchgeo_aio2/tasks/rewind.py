@@ -31,7 +31,7 @@ def find_nearest_checkpoint(directory: str | Path, epoch: int) -> Path:
     found = {int(match[1]): path for match, path in names if match}
     if not found:
         raise InputError(
-            f'{directory} holds no warm-up checkpoint. A run keeps them if act_checkpoint_dir is set.'
+            f'{directory} holds no warm-up checkpoint. Set act_checkpoint_dir to keep them.'
         )
     return found[nearest(found, epoch)]
 

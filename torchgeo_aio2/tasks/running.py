@@ -53,11 +53,12 @@ class RunningTask(BaseTask):
             self.seed = int(os.environ.get('PL_GLOBAL_SEED', 0))
         if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             self.trainer.strategy.checkpoint_io = AtomicCheckpointIO()
-        # About Lightning's own use of torch, the teacher, and the summary: nothing to act on.
+        # Nothing to act on: Lightning's use of torch, the teacher, the summary and short epochs.
         for text in (
             '`isinstance.treespec',
             r'Found \d+ module.s. in eval',
             'Precision .* summary',
+            'The number of training batches',
         ):
             warnings.filterwarnings('ignore', text)
 
@@ -75,6 +76,7 @@ class RunningTask(BaseTask):
         checkpoint['hyper_parameters'] = {
             name: value.tolist() if hasattr(value, 'tolist') and name != 'pos_weight' else value
             for name, value in checkpoint['hyper_parameters'].items()
+            if name != 'compile_network'  # That is for each run to choose.
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..methods.triggers import has_learnt
 from . import rewind
+from .batches import is_trial
 from .phase import budget, restart_best_checkpoints, restart_early_stopping
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class Schedule:
             return
         if due := phase.rewind_due(settings, trainer):
             self._rewind(*due, done)
-        elif not trainer.fast_dev_run:
+        elif not is_trial(trainer):
             self._keep_checkpoint(done)
 
     def _keep_checkpoint(self, done: int) -> None:
@@ -121,7 +122,8 @@ class Schedule:
         if phase.curve and not has_learnt(phase.curve[-1], phase.chance):
             self._say(
                 f"The teacher's training IoU is {phase.curve[-1]:.2f}, little above chance "
-                f'({phase.chance:.2f}), so it may add nothing or the wrong things. Train for longer.',
+                f'({phase.chance:.2f}), so it may add nothing or the wrong things. '
+                'Train for longer.',
                 logging.WARNING,
             )
 

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from ..errors import InputError
 from ..methods.o2c import Conflict, Rule, check_filter_size
-from ..methods.targets import Boundary
+from ..methods.targets import Boundary, Teaching
 from ..methods.triggers import ACTTracker
 
 Trigger = Literal['act', 'plateau', 'never']
@@ -29,8 +29,9 @@ class Settings:
     background_class: int | None = None
     conflict_resolution: Conflict = 'priority_order'
     o2c_threshold: float = 0.5
-    o2c_filter_size: int = 5
-    o2c_boundary: Boundary = 'soft'
+    o2c_confident: bool = True
+    o2c_filter_size: int = 3
+    o2c_boundary: Boundary = 'ignore'
     o2c_near_weight: float = 2.0
     o2c_ignore_touching: bool = True
     predict_with: Network = 'student'
@@ -57,6 +58,13 @@ class Settings:
                 raise InputError(f'{name}={getattr(self, name)} must be at least 1.')
         check_filter_size(self.o2c_filter_size, 'o2c_filter_size')
         ACTTracker(self.act_window_sizes)
+
+    @property
+    def teaching(self) -> Teaching:
+        """How additions enter the loss."""
+        return Teaching(
+            self.o2c_boundary, self.o2c_filter_size, self.o2c_near_weight, self.o2c_ignore_touching
+        )
 
     def rule(self, num_classes: int, ignore_index: int | None) -> Rule:
         """Say what may be added over what."""

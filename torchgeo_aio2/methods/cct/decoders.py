@@ -14,7 +14,7 @@ class AuxiliaryDecoders(nn.Module):
     """
 
     def __init__(self, count: int, channels: int, outputs: int, scale: int) -> None:
-        """Start each decoder with equal weights for the pixels of a cell, to avoid checkerboards."""
+        """Start with equal weights for the pixels of a cell, to avoid checkerboards."""
         super().__init__()
         self.count, self.outputs = count, outputs
         weight = torch.randn(count, outputs, channels) / channels**0.5 / 4

@@ -24,11 +24,11 @@ def find_tap(network: nn.Module) -> Tap:
     """Choose a place where all scales are fused; earlier, skip connections would bypass z."""
     modules = dict(network.named_modules())
     if 'backbone.6' in modules:  # TorchGeo's FCN
-        return Tap('backbone.6', modules['backbone.6'].in_channels, 1)  # type: ignore[arg-type]
+        return Tap('backbone.6', modules['backbone.6'].in_channels, 1)
     if 'decoder.center' in modules:  # U-Net
         blocks = modules['decoder.blocks']
-        index = len(blocks) - 2  # type: ignore[arg-type]
-        return Tap(f'decoder.blocks.{index}', _convolutions(blocks[index - 1])[-1].out_channels, 4)  # type: ignore[index]
+        index = len(blocks) - 2
+        return Tap(f'decoder.blocks.{index}', _convolutions(blocks[index - 1])[-1].out_channels, 4)
     head = modules['segmentation_head']
     scale = 2 if hasattr(head, 'upsampling_factor') else 4  # DPT fuses at half size.
     return Tap('segmentation_head', _convolutions(head)[0].in_channels, scale)

@@ -1,0 +1,56 @@
+"""Training patches a second, beside TorchGeo's ``RasterDataset & VectorDataset``."""
+
+from itertools import islice
+
+from torchgeo.datamodules import GeoDataModule
+from torchgeo.datasets import RasterDataset, VectorDataset
+from torchgeo.samplers import RandomPatchSampler
+
+from torchgeo_aio2 import SceneDataModule
+
+from .scenes import scene
+from .timing import peak_memory, timed
+
+CASES = {
+    'plain': {'side': 8192, 'count': 10_000},
+    'deflate': {'side': 8192, 'count': 10_000, 'compress': 'deflate'},
+    'tiles': {'side': 71 * 256, 'count': 10_000, 'tile': 256, 'compress': 'jpeg'},
+    'tenth': {'side': 12_650, 'count': 100_000, 'compress': 'zstd', 'zstd_level': 1},
+    'huge': {'side': 40_000, 'count': 1_000_000, 'compress': 'zstd', 'zstd_level': 1},
+}
+
+
+class StockModule(GeoDataModule):
+    """What a user of TorchGeo alone would write."""
+
+    def __init__(self, images: str, labels: str, batch_size: int = 16, length: int = 4096):
+        super().__init__(RasterDataset, batch_size, 256, length)
+        self.images, self.labels = images, labels
+
+    def setup(self, stage):
+        imagery = RasterDataset(self.images)
+        self.dataset = imagery & VectorDataset(self.labels, imagery.crs, imagery.res)
+        self.sampler = RandomPatchSampler(self.dataset, size=256, length=self.length)
+
+
+def rate(data, batches):
+    set_up, _ = timed(lambda: data.setup('fit'))
+    seconds, count = timed(
+        lambda: sum(len(b['image']) for b in islice(data.train_dataloader(), batches))
+    )
+    return set_up, count / seconds
+
+
+def prepare(work, case):
+    return scene(work, **CASES[case])
+
+
+def run(work, case):
+    files, before = prepare(work, case), peak_memory()
+    set_up, ours = rate(SceneDataModule(*files, length=4096), 128)
+    memory = peak_memory() - before
+    stock_set_up, stock = rate(StockModule(*files), 5)
+    yield (
+        f'Reading, {case}: {ours:,.0f} patches/s after {set_up:.1f} s of set-up, '
+        f'in {memory:.2f} GB; stock {stock:,.0f} after {stock_set_up:.1f} s; {ours / stock:.0f}×'
+    )

@@ -1,0 +1,119 @@
+"""Training steps and epochs, beside bare PyTorch and TorchGeo's own task."""
+
+import time
+from copy import deepcopy
+from statistics import median
+
+import torch
+from lightning import Callback, Trainer
+from torch.nn import functional
+from torchgeo.tasks import SemanticSegmentation
+
+from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, SceneDataModule
+from torchgeo_aio2.methods.cct.consistency import CrossConsistency
+from torchgeo_aio2.methods.cct.features import Tap
+from torchgeo_aio2.methods.cct.perturbations import PAPER_DECODERS
+
+from .plain_cct import plain_consistency
+from .reading import StockModule
+from .scenes import scene
+from .timing import race, timed
+
+MODEL = {'backbone': 'resnet18', 'task': 'binary'}
+BATCH, STEPS = 4, 12
+
+
+class Clock(Callback):
+    """Times whole epochs, with a bare step of the same network after each step, for comparison."""
+
+    def __init__(self, beside_bare):
+        self.beside_bare, self.epochs, self.bare = beside_bare, [], []
+
+    def on_train_start(self, trainer, task):
+        self.network = deepcopy(task.model)
+        self.optimizer = torch.optim.AdamW(self.network.parameters(), fused=True)
+        self.x = torch.randn(BATCH * self.beside_bare, 3, 256, 256).contiguous(
+            memory_format=torch.channels_last
+        )
+
+    def on_train_epoch_start(self, trainer, task):
+        self.on_train_end(trainer, task)
+        self.start = time.perf_counter()
+
+    def on_train_end(self, trainer, task):
+        if hasattr(self, 'start'):
+            self.epochs.append(time.perf_counter() - self.start)
+
+    def on_train_batch_end(self, trainer, task, outputs, batch, index):
+        if self.beside_bare and index % 2:
+            self.bare.append(timed(self.bare_step)[0])
+            self.start += self.bare[-1]
+
+    def bare_step(self):
+        self.optimizer.zero_grad()
+        target = (self.x[:, :1] > 1).float()
+        functional.binary_cross_entropy_with_logits(self.network(self.x), target).backward()
+        self.optimizer.step()
+
+
+def epoch(task, data, beside_bare=0, precision=32):
+    clock = Clock(beside_bare)
+    Trainer(
+        max_epochs=1,
+        precision=precision,
+        limit_val_batches=0,
+        callbacks=clock,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    ).fit(task, data)
+    return clock.epochs[-1] / STEPS, median(clock.bare or [0])
+
+
+def run(work, case):
+    files = scene(work, 4096, 10_000, compress='deflate')
+
+    def data(**more):
+        return SceneDataModule(*files, batch_size=BATCH, length=BATCH * STEPS, **more)
+
+    def compare(name, task, batches=1, **more):
+        step, bare = epoch(task, data(**more), batches)
+        return f'{name}: {step * 1e3:,.0f} ms, {step / bare:.2f}× the time of a bare step'
+
+    if case == 'steps':
+        yield compare('Warm-up step', AIO2Segmentation(**MODEL, trigger='never'))
+        yield compare('Correcting step', AIO2Segmentation(**MODEL, trigger=0))
+        yield compare(
+            'The same, correct_base=epoch',
+            AIO2Segmentation(**MODEL, trigger=0, correct_base='epoch'),
+        )
+    if case == 'stock':
+        stock, _ = epoch(
+            SemanticSegmentation(**MODEL, loss='bce'), StockModule(*files, BATCH, BATCH * STEPS)
+        )
+        for precision in (32, 'bf16-mixed'):
+            ours, _ = epoch(AIO2Segmentation(**MODEL, trigger=0), data(), precision=precision)
+            yield (
+                f'Correcting epoch at {precision}: {ours * STEPS:.1f} s, '
+                f'stock default {stock * STEPS:.1f} s, {ours / stock:.2f}× its time'
+            )
+    if case == 'cct':
+        yield compare('CCT step', CCTSegmentation(**MODEL), 2, unlabelled_images=files[0])
+        yield _auxiliary()
+
+
+def _auxiliary():
+    module = CrossConsistency(Tap('', 64, 4), 1, PAPER_DECODERS)
+    z = torch.rand(BATCH, 64, 64, 64, requires_grad=True)
+    p = functional.interpolate(torch.rand(BATCH, 1, 16, 16) ** 4, 256, mode='bilinear')
+    target, counted = torch.cat([1 - p, p], 1), p[:, 0] >= 0
+    ours, loop = race(
+        {
+            'ours': lambda: module(z, target, counted)[0].backward(),
+            'loop': lambda: plain_consistency(module, z, p).backward(),
+        }
+    ).values()
+    return (
+        f'Auxiliary part: {ours * 1e3:.0f} ms, plain loop {loop * 1e3:.0f} ms, {loop / ours:.1f}×'
+    )

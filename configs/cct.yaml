@@ -1,0 +1,16 @@
+# Few labels, much imagery: cross-consistency training on the rest.
+trainer:
+  max_epochs: 60
+  default_root_dir: runs/cct
+  log_every_n_steps: 10
+model:
+  class_path: torchgeo_aio2.CCTSegmentation
+  init_args: {model: unet, backbone: resnet18, task: binary}
+data:
+  class_path: torchgeo_aio2.SceneDataModule
+  init_args:
+    images: imagery/
+    labels: osm_buildings.gpkg
+    unlabelled_images: unlabelled/   # imagery outside `area` counts as unlabelled too
+    patch_size: 256
+    batch_size: 8
