@@ -112,7 +112,8 @@ def time_o2c(count, side):
     contenders = {'ours': lambda: correct(labels, scores), 'loop': loop, 'step': step}
     ours, plain, whole = race({name: finished(run) for name, run in contenders.items()}).values()
     print(
-        f'O2C on {count}×{side}²: {ours * 1e3:.1f} ms, {plain / ours:.1f}× the loop, {ours / whole:.1%} of a step'
+        f'O2C on {count}×{side}²: {ours * 1e3:.1f} ms, '
+        f'{plain / ours:.1f}× the loop, {ours / whole:.1%} of a step'
     )
 
 

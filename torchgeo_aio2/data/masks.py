@@ -179,10 +179,8 @@ class MaskLabels:
         target = image.transform @ Affine.translation(part.x0 - whole.x0, part.y0 - whole.y0)
         crs = [p.crs or image.crs or mask.crs or PLANE for p in (image, mask)]
         height, width = part.shape
-        xs, ys = np.meshgrid(np.linspace(0, width, 5), np.linspace(0, height, 5))
-        columns, rows = ~mask.transform @ np.array(
-            transform(*crs, *target @ np.stack([xs.ravel(), ys.ravel()]))
-        )
+        outline = [target @ (width * x / 4, height * y / 4) for x in range(5) for y in range(5)]
+        columns, rows = ~mask.transform @ np.array(transform(*crs, *np.transpose(outline)))
         own = Box.at(0, 0, mask.shape)
         needed = (
             Box(*map(int, (columns.min(), rows.min(), columns.max(), rows.max()))).grown(3) & own
