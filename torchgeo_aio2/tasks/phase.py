@@ -91,7 +91,7 @@ def budget(trainer: Trainer) -> float:
     limits = [math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs]
     if trainer.max_steps != -1:
         limits.append(max(1, math.ceil(trainer.max_steps / steps_per_epoch(trainer))))
-    return min(limits) return-value]
+    return min(limits)
 
 
 def restart_early_stopping(trainer: Trainer) -> None:
