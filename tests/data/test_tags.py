@@ -20,6 +20,7 @@ def tags(text, encoding='utf-8'):
         'image,tags\na.tif,"water,built up"\nÉté 1.tif,water\n007.tif,\n',
         '\ufeffImage;Tags\r\n\r\nA.TIF; Water, Built  Up\r\n;\r\nété 1;WATER\r\n007;background\r\n',
         'My tags\n\nimage\ttag\nx\\a.tif\twater\nx/a.tif\tbuilt up\nÉté 1\t1\n007\n',
+        'image,Tag 1,Tag 2,note\na,water,built up,checked\nÉté 1,water,,\n007,,,cloudy',
         'water;built up,a\nwater,Été 1\n,007',
         'a,water,built up\nÉté 1,water,\n007,,',
     ],
@@ -39,6 +40,7 @@ def test_as_people_save_it(text):
         ('b,water\na,water', 'line 1 .*names none'),
         ('image,water,built up\na,0,1', 'line 1 .*names none'),
         ('image,tags\n', 'names none'),
+        ('image\na\n', 'no tag in any row'),
         ('Été 1,water', 'not UTF-8'),
     ],
 )

@@ -11,12 +11,14 @@ from ..errors import InputError, listing
 from ..files import existing
 from ..maps.legend import Legend, key
 
+TAG_HEADING = re.compile(r'(tags?|class(es)?|labels?)[ _]?\d*', re.IGNORECASE)
+
 
 def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, np.ndarray]:
     """Read a CSV file with an image's name and its class tags in each row.
 
     Tags may share a cell, or fill several cells or rows. Rows before the first that names an
-    image or a class are headings.
+    image or a class are headings; if they name a tag column, columns such as notes are skipped.
 
     Returns:
         For each tagged image, 1 for each class that it shows and 0 for the others.
@@ -43,8 +45,9 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
         map(rows_with, ',;\t|'), key=lambda rows: sum(image_of(c) in names for r in rows for c in r)
     )
     tags: dict[Path, np.ndarray] = {}
+    others: set[int] = set()
     for number, row in enumerate(rows, 1):
-        cells = [cell.strip() for cell in row if cell.strip()]
+        cells = [c.strip() for i, c in enumerate(row) if c.strip() and (i not in others or image_of(c) in names)]
         name = next((cell for cell in cells if image_of(cell) in names), None)
         if name is not None:
             cells.remove(name)
@@ -55,6 +58,8 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
                 tags or any(key(word) in classes for word in words if not word.isdigit())
             ):
                 raise InputError(f'{where}, {listing(cells)}, names none of the unlabelled_images.')
+            if any(TAG_HEADING.fullmatch(cell) for cell in cells):
+                others = {i for i, c in enumerate(row[1:], 1) if c and not TAG_HEADING.fullmatch(c.strip())}
             continue
         if unknown := [word for word in words if key(word) not in classes]:
             raise InputError(f'{where} has the tag {unknown[0]!r}. Use: {listing(legend.names)}.')
@@ -69,6 +74,8 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
         shown[[classes[key(word)] for word in words]] = 1
     if not tags:
         raise InputError(f'weak_labels: {path} names none of the unlabelled_images.')
+    if not any(shown.any() for shown in tags.values()):
+        raise InputError(f'weak_labels: {path} has no tag in any row.')
     return tags
 
 
