@@ -17,6 +17,7 @@ from tests.making import (
     module,
     picture,
     raster,
+    vector,
     whole,
 )
 
@@ -57,6 +58,21 @@ def test_the_whole_set_decides_what_255_means():
     np.testing.assert_array_equal(
         whole(module(images='images', labels='masks'))['mask'], MASK * 255
     )
+
+
+@pytest.mark.parametrize('training', ['polygons', 'ones', '255s'])
+@pytest.mark.parametrize('testing', ['polygons', 'ones', '255s'])
+def test_training_and_test_labels_may_be_of_different_kinds(training, testing):
+    kinds = {
+        'polygons': vector('a.gpkg'),
+        'ones': raster('a.tif', MASK),
+        '255s': raster('b.tif', MASK * 255),
+    }
+    data = module(
+        images=raster('image.tif', picture()), labels=kinds[training], test_labels=kinds[testing]
+    )
+    data.setup('test')
+    np.testing.assert_array_equal(data.test_dataset[0, (0, 0, SIZE, SIZE)]['mask'], MASK)
 
 
 def test_background_declared_as_nodata():

@@ -53,7 +53,7 @@ class Witness(Callback):
         self.counted = int(task.val_metrics.matrix.sum())
 
     def teardown(self, trainer, task, stage):
-        seen = vars(self) | {
+        seen = {name: getattr(self, name) for name in ('windows', 'counted', 'blocks')} | {
             'state': task.state_dict(),
             'start': getattr(task, 'resume_epoch', None),
         }

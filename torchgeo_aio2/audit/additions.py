@@ -174,7 +174,7 @@ class Search:
     def _score(self, frame: GeoDataFrame) -> pd.Series:
         """Mean probability, lowered for an object that is unusually small or hugs a label."""
         pixels = frame['pixels']
-        size = pixels / (pixels + 0.25 * min(self.typical, 10_000))
+        size = (pixels / (0.25 * min(self.typical, 10_000))).clip(upper=1)
         return (
             (frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels))
             .clip(0, 1)

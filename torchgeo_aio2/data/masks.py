@@ -139,8 +139,7 @@ class MaskLabels:
 
     def use(self, legend: Legend) -> None:
         """Read with this legend from now on, refusing codes that it lacks."""
-        legend.check_codes(self.found)
-        self.legend = legend
+        self.legend = legend.for_masks(self.found, self.classes)
 
     def read(self, grid: Grid, box: Box) -> np.ndarray:
         """Return the classes of a window."""

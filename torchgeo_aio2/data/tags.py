@@ -47,7 +47,11 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
     tags: dict[Path, np.ndarray] = {}
     others: set[int] = set()
     for number, row in enumerate(rows, 1):
-        cells = [c.strip() for i, c in enumerate(row) if c.strip() and (i not in others or image_of(c) in names)]
+        cells = [
+            c.strip()
+            for i, c in enumerate(row)
+            if c.strip() and (i not in others or image_of(c) in names)
+        ]
         name = next((cell for cell in cells if image_of(cell) in names), None)
         if name is not None:
             cells.remove(name)
@@ -59,7 +63,11 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
             ):
                 raise InputError(f'{where}, {listing(cells)}, names none of the unlabelled_images.')
             if any(TAG_HEADING.fullmatch(cell) for cell in cells):
-                others = {i for i, c in enumerate(row[1:], 1) if c and not TAG_HEADING.fullmatch(c.strip())}
+                others = {
+                    i
+                    for i, c in enumerate(row[1:], 1)
+                    if c and not TAG_HEADING.fullmatch(c.strip())
+                }
             continue
         if unknown := [word for word in words if key(word) not in classes]:
             raise InputError(f'{where} has the tag {unknown[0]!r}. Use: {listing(legend.names)}.')

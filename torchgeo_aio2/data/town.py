@@ -49,8 +49,8 @@ def generate_town(size: int, seed: int) -> tuple[np.ndarray, list[shapely.Polygo
             paint(road.buffer(width), colour)
     for road in roads:
         for along in rng.uniform(0, road.length, size // 150):
-            car = substring(road.offset_curve(rng.choice([-1.8, 1.8])), along, along + 4)
-            paint(car.buffer(0.9, cap_style='flat'), rng.uniform(30, 240, 3))
+            car = substring(road, along, along + 4)
+            paint(car.buffer(rng.choice([-2, 2]), single_sided=True), rng.uniform(30, 240, 3))
     for building in buildings:
         height = rng.uniform(0.6, 1.5)
         shadow = building | translate(building, SUN[0] * height, SUN[1] * height)

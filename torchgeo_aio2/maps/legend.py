@@ -104,10 +104,24 @@ class Legend:
         own = {k: n for n, value in enumerate(self.values) if (k := key(value)) is not None}
         return Legend(self.index | own, self.values, self.names).classify(values, source)
 
-    def check_codes(self, found: Mapping[int, object]) -> None:
-        """Refuse mask codes that have no class; *found* gives a file in which each occurs."""
-        if unknown := sorted(set(found) - set(self.index)):
+    def for_masks(self, found: Mapping[int, object], classes: Classes | None) -> 'Legend':
+        """Extend these classes, which may come from other labels, to masks; refuse unknown codes.
+
+        Args:
+            found: A file in which each code occurs.
+            classes: The user's list or map.
+        """
+        index: dict[Key, int] = {IGNORE: IGNORE, NODATA: IGNORE}
+        if self.values[0] is None or isinstance(key(self.values[-1]), str):  # From polygons.
+            index |= {id_: number for number, id_ in enumerate(self.ids)}
+        mapped = IGNORE in map(key, classes or ())
+        index |= {code: n for code, n in self.index.items() if code != IGNORE or mapped}
+        if len(self.names) == 2 and found.keys() - {NODATA} == {0, IGNORE} and not mapped:
+            log.info(f'The masks hold only 0 and {IGNORE}, so {IGNORE} is the object.')
+            index[IGNORE] = 1
+        if unknown := sorted(set(found) - set(index)):
             raise _needs_classes(found, unknown)
+        return Legend(index, self.values, self.names)
 
 
 def vector_legend(values: pd.Series | None, classes: Classes | None, background: bool) -> Legend:
@@ -154,8 +168,7 @@ def mask_legend(found: Mapping[int, object], classes: Classes | None) -> Legend:
     if classes is not None:
         legend = Legend.of(classes)
     elif IGNORE in codes and codes <= {0, IGNORE} and len(names or 'ab') == 2:
-        log.info(f'The masks hold only 0 and {IGNORE}, so {IGNORE} is the object.')
-        legend = Legend({0: 0, IGNORE: 1}, [0, 1], names or ['background', 'object'])
+        legend = Legend.of({0: 0, 1: 1}, names or ['background', 'object'])
     else:
         numbers = codes - {IGNORE}
         count = len(names) if names else max(1, *numbers, 1) + 1
@@ -163,7 +176,6 @@ def mask_legend(found: Mapping[int, object], classes: Classes | None) -> Legend:
             raise _needs_classes(found, sorted(numbers or found))
         default = ['background', 'object'] if count == 2 else [f'class {n}' for n in range(count)]
         legend = Legend.of({n: n for n in range(count)}, names or default)
-    legend.index = {IGNORE: IGNORE, NODATA: IGNORE} | legend.index
     return legend
 
 
