@@ -12,7 +12,7 @@ CASES = [
     'o2c',
     *(f'reading:{case}' for case in ('plain', 'deflate', 'tiles', 'tenth', 'huge')),
     *(f'training:{case}' for case in ('steps', 'stock', 'cct')),
-    *(f'exporting:{case}' for case in ('resnet18', 'tenth', 'huge')),
+    *(f'exporting:{case}' for case in ('commands', 'resnet18', 'tenth', 'huge')),
 ]
 
 

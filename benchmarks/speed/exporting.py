@@ -14,7 +14,8 @@ from .scenes import scene
 from .timing import peak_memory, race, timed
 
 CASES = {
-    'resnet18': {'side': 2048, 'count': 2_330},
+    'commands': {'side': 2048, 'count': 2_000},
+    'resnet18': {'side': 4096, 'count': 9_320},
     'tenth': {'side': 9_487, 'count': 50_000},
     'huge': {'side': 30_000, 'count': 500_000},
 }
@@ -73,7 +74,7 @@ def run(work, case):
             f'{1 - Bright.seconds / seconds:.0%} of it outside the network; '
             f'{peak_memory() - before:.2f} GB'
         )
-        if case == 'resnet18':
+        if case == 'commands':
             yield from _commands(path, folder, count)
 
 

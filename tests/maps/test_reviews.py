@@ -21,6 +21,7 @@ from tests.making import (
     picture,
     raster,
     town,
+    vector,
     whole,
 )
 
@@ -63,6 +64,39 @@ def test_verdicts_reach_the_next_round(caplog):
     merged = geopandas.read_file('map.gpkg')
     assert merged['origin'].value_counts().to_dict() == {'given': 8, 'accepted': 3}
     np.testing.assert_array_equal(on_grid(merged), burnt([*MAPPED, MISSING[0], MISSING[2], DRAWN]))
+
+
+@pytest.mark.parametrize('labels', ['complete', 'half', 'mask'])
+def test_a_round_with_no_verdicts_changes_nothing(labels):
+    shapes = HOUSES if labels == 'complete' else MAPPED
+    files = town() | {
+        'labels': raster('a.tif', burnt(shapes)) if labels == 'mask' else vector('a.gpkg', shapes)
+    }
+    first = export(files)
+    assert export(files | {'reviews': FIRST})['uid'].tolist() == first['uid'].tolist()
+    aio2('merge', SECOND, '--output', 'map.geojson')
+    aio2('report', 'review')
+    np.testing.assert_array_equal(on_grid(geopandas.read_file('map.geojson')), burnt(shapes))
+
+
+def test_classes_keep_their_meaning_from_round_to_round_and_in_the_merged_map():
+    image = picture(bands=2)
+    image[0] = 1  # Only the second band, which the perfect task takes for class 2.
+    rows = frame(MAPPED, kind=[10] + [20] * 7, parcel=range(100, 116, 2))
+    rows.to_file('a.gpkg', layer_options={'FID': 'parcel'})
+    files = {'images': raster('a.tif', image), 'labels': 'a.gpkg', 'class_field': 'kind'}
+    found = export(
+        files,
+        model={'task': 'multiclass', 'classes_to_correct': [2], 'labels': ['-', 'shed', 'house']},
+    )
+    assert set(zip(found['class_id'], found['class_name'], strict=True)) == {(20, 'house')}
+    save(FIRST, judge(found, ['accept']))
+    mask = whole(module(**files, classes={20: 1, 10: 2}, reviews=FIRST))['mask']
+    assert set(mask[burnt(MISSING[:1]) > 0]) == {1}
+    aio2('merge', FIRST, '--output', 'map.gpkg')
+    merged = geopandas.read_file('map.gpkg')
+    assert merged['kind'].tolist() == [10] + [20] * 8
+    assert merged['parcel'][:8].tolist() == list(range(100, 116, 2))
 
 
 def test_later_rounds_override_earlier_ones():

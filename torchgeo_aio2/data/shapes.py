@@ -1,6 +1,7 @@
 """Polygons that can be painted on any window of any grid."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -23,18 +24,13 @@ def reprojected(shapes: GeoSeries | GeoDataFrame, grid: Grid) -> GeoSeries | Geo
 
 def gathered(parts: Sequence[tuple[Grid, np.ndarray]], first: Grid) -> GeoDataFrame:
     """Collect polygons from several grids in one's CRS, with the image that each is from."""
-    frames = [
-        reprojected(
-            GeoDataFrame(
-                {'source': str(grid.scenes[0].path)},
-                range(len(polygons)),
-                geometry=polygons,
-                crs=grid.crs,
-            ),
-            first,
-        )
-        for grid, polygons in parts
-    ]
+    frames = []
+    for crs, run in groupby(parts, lambda part: part[0].crs):
+        grids, polygons = zip(*run, strict=True)
+        names = np.array([str(grid.scenes[0].path) for grid in grids], object)
+        sources = names.repeat([len(own) for own in polygons])
+        frame = GeoDataFrame({'source': sources}, geometry=np.concatenate(polygons), crs=crs)
+        frames.append(reprojected(frame, first))
     return pd.concat(frames, ignore_index=True)
 
 

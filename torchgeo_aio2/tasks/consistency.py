@@ -23,8 +23,9 @@ class CCTSettings:
     """:class:`CCTSegmentation` describes each of these."""
 
     decoders: Mapping[str, int] | None = None
-    consistency_weight: float = 30.0
-    ramp_up: float = 0.1
+    # The paper's 30 is for an error averaged over 21 classes; with few it swamps the labels.
+    consistency_weight: float = 3.0
+    ramp_up: float = 0.3
     abce: bool = False
     weak_weight: float = 0.4
 

@@ -53,12 +53,13 @@ class RunningTask(BaseTask):
             self.seed = int(os.environ.get('PL_GLOBAL_SEED', 0))
         if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             self.trainer.strategy.checkpoint_io = AtomicCheckpointIO()
-        # Nothing to act on: Lightning's use of torch, the teacher, the summary and short epochs.
+        # Users can act on none of these.
         for text in (
             '`isinstance.treespec',
             r'Found \d+ module.s. in eval',
             'Precision .* summary',
             'The number of training batches',
+            'It is recommended to use `self.log',
         ):
             warnings.filterwarnings('ignore', text)
 
