@@ -1,6 +1,8 @@
 """From predictions to ranked polygons of what the labels lack."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -74,15 +76,11 @@ class Search:
         assert self.radius is not None
         parts = []
         for ground in grounds:
-            traced: dict[int, list[pd.DataFrame]] = {}
             margin = max(cut_reach(self.radius), self._guard)
-            for block in self.tiler.blocks(ground, margin, 'Searching'):
-                traced.setdefault(block.grid, []).append(self._trace(ground, block))
-            while traced:
-                number = next(iter(traced))
-                parts.append(
-                    (ground.grids[number], self._objects(ground.grids[number], traced.pop(number)))
-                )
+            blocks = self.tiler.blocks(ground, margin, 'Searching')
+            for number, own in groupby(blocks, lambda block: block.grid):
+                grid = ground.grids[number]
+                parts.append((grid, self._objects(grid, (self._trace(ground, b) for b in own))))
         if not parts:
             return None
         frame = gathered([(grid, rows['geometry'].to_numpy()) for grid, rows in parts], self.first)
@@ -127,21 +125,24 @@ class Search:
             near_barred=dilate(barred, self._guard)[core].numpy(),
         )
 
-    def _objects(self, grid: Grid, blocks: list[pd.DataFrame]) -> pd.DataFrame:
-        rows = whole_objects(blocks)
+    def _objects(self, grid: Grid, blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
         if self.options.min_area is None:
             least = np.clip(self.small / 4, 4, 400)
         else:
-            pixel = GeoSeries(grid.outlines([grid.box]), crs=grid.crs)
-            least = self.options.min_area / np.nan_to_num(
-                ground_area(pixel)[0] / grid.box.area, nan=1
-            )
-        rows = rows[rows['pixels'] >= least]
-        polygons = rows['geometry'].to_numpy().copy()
-        # Beside nodata and closed ground an outline stays exact, so that it covers none.
-        free = rows['near_barred'].to_numpy() == 0
-        if self.options.simplify:
-            polygons[free] = shapely.simplify(polygons[free], self.options.simplify)
+            whole = ground_area(GeoSeries(grid.outlines([grid.box]), crs=grid.crs))[0]
+            least = self.options.min_area / np.nan_to_num(whole / grid.box.area, nan=1)
+        # Whole objects are simplified at once, and all wait as plain rows with WKB: many small,
+        # lasting C objects between the network's buffers would fragment gigabytes of heap.
+        finished: list[tuple] = []
+        unfinished: list[tuple] = []
+        for rows in blocks:
+            finished += _packed(self._tidy(rows[~rows['on_edge']], least))
+            unfinished += _packed(rows[rows['on_edge']])
+        joined = self._tidy(whole_objects([_unpacked(unfinished, rows.dtypes)]), least)
+        inner = _unpacked(finished, rows.dtypes).drop(columns='on_edge')
+        del finished
+        rows = pd.concat([inner, joined], ignore_index=True)
+        polygons = rows['geometry'].to_numpy()
         sources = np.zeros(len(rows), int)
         if len(grid.scenes) > 1:
             files = shapely.STRtree(shapely.box(*np.array(grid.boxes).T))
@@ -149,6 +150,15 @@ class Search:
             sources[row] = file
         paths = np.array([str(scene.path) for scene in grid.scenes], object)
         return rows.assign(geometry=moved(polygons, grid.transform), source=paths[sources])
+
+    def _tidy(self, rows: pd.DataFrame, least: float) -> pd.DataFrame:
+        rows = rows[rows['pixels'] >= least]
+        polygons = rows['geometry'].to_numpy().copy()
+        # Beside nodata and closed ground an outline stays exact, so that it covers none.
+        free = rows['near_barred'].to_numpy() == 0
+        if self.options.simplify:
+            polygons[free] = shapely.simplify(polygons[free], self.options.simplify)
+        return rows.assign(geometry=polygons)
 
     def _once(self, rows: pd.DataFrame, grids: list[Grid]) -> pd.DataFrame:
         """Unite what overlapping or abutting scenes found of one object."""
@@ -180,6 +190,15 @@ class Search:
             .clip(0, 1)
             .round(6)
         )
+
+
+def _packed(rows: pd.DataFrame) -> Iterator[tuple]:
+    return rows.assign(geometry=shapely.to_wkb(rows['geometry'].to_numpy())).itertuples(False, None)
+
+
+def _unpacked(rows: list[tuple], dtypes: pd.Series) -> pd.DataFrame:
+    frame = pd.DataFrame(rows, columns=dtypes.index).astype(dtypes)
+    return frame.assign(geometry=shapely.from_wkb(frame['geometry'].to_numpy()))
 
 
 def overlapping(a: GeoDataFrame, b: GeoDataFrame, placed: bool) -> np.ndarray:

@@ -61,7 +61,7 @@ class Tiler:
         ranks = distributed.is_available() and distributed.is_initialized()
         world, rank = (distributed.get_world_size(), distributed.get_rank()) if ranks else (1, 0)
         cells = [(n, cell) for n, grid in enumerate(ground.grids) for cell in grid.cells(BLOCK)]
-        kept: dict[tuple[int, Box], Tensor] = {}
+        kept: dict[tuple[int, Box], np.ndarray] = {}
         with tqdm(desc=title, total=len(cells), unit='block', disable=rank > 0) as bar:
             for turn in batched(cells, world):
                 own = self._block(ground, *turn[rank], margin, kept) if rank < len(turn) else None
@@ -78,7 +78,7 @@ class Tiler:
         number: int,
         core: Box,
         margin: int,
-        kept: dict[tuple[int, Box], Tensor],
+        kept: dict[tuple[int, Box], np.ndarray],
     ) -> Block:
         grid, box = ground.grids[number], core.grown(margin)
         ys = self._starts(box.y0, box.y1, grid.box.y1, self.shape[0])
@@ -100,7 +100,10 @@ class Tiler:
                 raise InputError(
                     'The network has diverged: it predicts NaN. Use an earlier checkpoint.'
                 )
-            kept.update({(number, t): own.clone() for t, own in zip(batch, scores, strict=True)})
+            # As NumPy copies: torch's aligned blocks, held this long, fragment the heap.
+            kept.update(
+                {(number, t): np.array(s) for t, s in zip(batch, scores.numpy(), strict=True)}
+            )
 
         scores, total = torch.zeros(self.num_classes, *box.shape), torch.zeros(box.shape)
         ramps = [torch.arange(1.0, side + 1) for side in self.shape]
@@ -110,7 +113,9 @@ class Tiler:
             here, there = (tile & box).within(box), (tile & box).within(tile)
             total[here] += weights[there]
             # A running mean, unlike a sum and a division, leaves equal values exactly equal.
-            scores[here].lerp_(kept[number, tile][there], weights[there] / total[here])
+            scores[here].lerp_(
+                torch.from_numpy(kept[number, tile][there]), weights[there] / total[here]
+            )
             if tile.x1 <= core.x1 - margin and tile.y1 <= core.y1 - margin:
                 del kept[number, tile]
         capacity = KEPT_BYTES // (4 * self.num_classes * weights.numel())
