@@ -89,8 +89,10 @@ def run(work, case):
             AIO2Segmentation(**MODEL, trigger=0, correct_base='epoch'),
         )
     if case == 'stock':
+        task = SemanticSegmentation(**MODEL, loss='bce')
+        task.monitor = 'train_loss'  # Neither side validates.
         stock, _ = epoch(
-            SemanticSegmentation(**MODEL, loss='bce'), StockModule(*files, BATCH, BATCH * STEPS)
+            task, StockModule(*files, BATCH, BATCH * STEPS)
         )
         for precision in (32, 'bf16-mixed'):
             ours, _ = epoch(AIO2Segmentation(**MODEL, trigger=0), data(), precision=precision)
