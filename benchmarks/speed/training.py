@@ -91,9 +91,7 @@ def run(work, case):
     if case == 'stock':
         task = SemanticSegmentation(**MODEL, loss='bce')
         task.monitor = 'train_loss'  # Neither side validates.
-        stock, _ = epoch(
-            task, StockModule(*files, BATCH, BATCH * STEPS)
-        )
+        stock, _ = epoch(task, StockModule(*files, BATCH, BATCH * STEPS))
         for precision in (32, 'bf16-mixed'):
             ours, _ = epoch(AIO2Segmentation(**MODEL, trigger=0), data(), precision=precision)
             yield (
