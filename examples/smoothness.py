@@ -12,7 +12,7 @@ from torchgeo_aio2.methods.cct.features import find_tap, with_features
 epochs = int(sys.argv[1]) if len(sys.argv) > 1 else 10
 seed_everything(0)
 data = DemoDataModule(size=512, drop_rate=0, batch_size=8, length=16 * epochs)
-task = AIO2Segmentation(backbone='resnet18', task='binary', trigger='never')
+task = AIO2Segmentation(model='segformer', backbone='resnet18', task='binary', trigger='never')
 Trainer(max_epochs=epochs, logger=False, enable_checkpointing=False).fit(task, data)
 
 data.setup('test')

@@ -21,7 +21,7 @@ class Tap(NamedTuple):
 
 
 def find_tap(network: nn.Module) -> Tap:
-    """Choose a place where all scales are fused; earlier, skip connections would bypass z."""
+    """Choose a place where scales are fused; only a U-Net's finest skip connection bypasses it."""
     modules = dict(network.named_modules())
     if 'backbone.6' in modules:  # TorchGeo's FCN
         return Tap('backbone.6', modules['backbone.6'].in_channels, 1)
