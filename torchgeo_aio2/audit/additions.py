@@ -12,7 +12,7 @@ from geopandas import GeoDataFrame, GeoSeries
 
 from ..data.grids import Grid, footprints
 from ..data.ground import Ground
-from ..data.shapes import gathered
+from ..data.shapes import gathered, reprojected
 from ..errors import InputError
 from ..maps.geometry import ground_area, moved, polygonal
 from ..maps.legend import IGNORE, UNMAPPED
@@ -162,9 +162,7 @@ class Search:
 
     def _once(self, rows: pd.DataFrame, grids: list[Grid]) -> pd.DataFrame:
         """Unite what overlapping or abutting scenes found of one object."""
-        outlines = pd.concat(
-            [part.to_crs(self.first.crs) if part.crs else part for part in footprints(grids)]
-        )
+        outlines = pd.concat([reprojected(part, self.first) for part in footprints(grids)])
         reach = self.first.pixel_size / 2
         row, _ = shapely.STRtree(outlines).query(rows['geometry'].to_numpy(), 'dwithin', reach)
         return join(rows, np.bincount(row, minlength=len(rows)) > 1, reach, apart='grid')

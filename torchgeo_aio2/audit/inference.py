@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from ..data.boxes import Box
 from ..data.ground import Ground
+from ..data.process import world_and_rank
 from ..errors import InputError
 
 BLOCK = 1024
@@ -58,8 +59,7 @@ class Tiler:
 
     def blocks(self, ground: Ground, margin: int = 0, title: str = 'Predicting') -> Iterator[Block]:
         """Yield all blocks of a ground. Ranks share the work, and only the first gets results."""
-        ranks = distributed.is_available() and distributed.is_initialized()
-        world, rank = (distributed.get_world_size(), distributed.get_rank()) if ranks else (1, 0)
+        world, rank = world_and_rank()
         cells = [(n, cell) for n, grid in enumerate(ground.grids) for cell in grid.cells(BLOCK)]
         kept: dict[tuple[int, Box], np.ndarray] = {}
         with tqdm(desc=title, total=len(cells), unit='block', disable=rank > 0) as bar:

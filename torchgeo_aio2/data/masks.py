@@ -99,7 +99,7 @@ class MaskLabels:
         """Refuse masks that belong to no image, and name the images that have none."""
         if len(self.unmatched) == len(self.matches):
             path, place = next(iter(self.places.items()))
-            mask = Grid([(Scene(((path, (1,)),), place, np.dtype('u1')), (0, 0))])
+            mask = _own_grid(path, place)
             spans = [
                 footprints([g])[0].total_bounds.round(6).tolist() for g in (mask, self.grids[0])
             ]
@@ -198,6 +198,10 @@ class MaskLabels:
         return codes
 
 
+def _own_grid(path: Path, place: Place) -> Grid:
+    return Grid([(Scene(((path, (1,)),), place, np.dtype('u1')), (0, 0))])
+
+
 def _stem(path: Path) -> str:
     return re.sub(rf'^{ROLE}[_.-]|[_.-]{ROLE}$', '', path.stem.casefold())
 
@@ -206,7 +210,7 @@ def _match_by_place(places: Mapping[Path, Place], grids: Sequence[Grid]) -> dict
     placed = [path for path, place in places.items() if place.transform is not None]
     if not placed:
         return {}
-    masks = [Grid([(Scene(((p, (1,)),), places[p], np.dtype('u1')), (0, 0))]) for p in placed]
+    masks = [_own_grid(p, places[p]) for p in placed]
     tree = shapely.STRtree(gathered([(m, m.outlines([m.box])) for m in masks], grids[0]).geometry)
     # Shrunk, so that a neighbour's mask does not match by its edge.
     inner = [(grid, grid.outlines([box.grown(-0.4) for box in grid.boxes])) for grid in grids]  # type: ignore[arg-type]

@@ -18,6 +18,7 @@ from .dataset import SceneDataset
 from .grids import make_grids
 from .ground import Ground
 from .plot import plot_sample
+from .process import global_seed
 from .samplers import Augment, LatticePatches, RandomPatches
 from .scenes import Scene, require_alike
 from .sources import Sources
@@ -124,7 +125,7 @@ class SceneDataModule(GeoDataModule):
         self.unlabelled_images, self.weak_labels = unlabelled_images, weak_labels
         self.unlabelled: UnlabelledDataset | None = None
         self.augment = augment
-        self.seed = int(os.environ.get('PL_GLOBAL_SEED', 0)) if seed is None else seed
+        self.seed = global_seed() if seed is None else seed
         rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
         self.sources = Sources(
             layer,

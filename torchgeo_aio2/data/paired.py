@@ -1,6 +1,5 @@
 """A stock TorchGeo data module, paired with a user's unlabelled imagery."""
 
-import os
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
 from .module import Paths
+from .process import global_seed
 from .scenes import find_scenes
 from .unlabelled import UnlabelledDataset
 
@@ -57,7 +57,7 @@ class WithUnlabelled(BaseDataModule):
             self.unlabelled = UnlabelledDataset(scenes, self.side)
 
     def train_dataloader(self) -> Any:
-        seed = int(os.environ.get('PL_GLOBAL_SEED', 0))
+        seed = global_seed()
         return self.unlabelled.beside(
             self.labelled.train_dataloader(), (self.side,) * 2, seed, 'flips+turns'
         )

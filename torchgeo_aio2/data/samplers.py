@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-from torch import distributed
 from torch.utils.data import DistributedSampler
 
 from .boxes import Box
 from .grids import Grid
+from .process import world_and_rank
 from .survey import Block
 
 Augment = Literal['flips+turns', 'flips', 'none']
@@ -36,8 +36,7 @@ class _Sharded(DistributedSampler):
     """Shares patches between ranks itself, which stops Lightning from repeating some."""
 
     def __init__(self, count: int, seed: int = 0) -> None:
-        ranks = distributed.is_available() and distributed.is_initialized()
-        world, rank = (distributed.get_world_size(), distributed.get_rank()) if ranks else (1, 0)
+        world, rank = world_and_rank()
         super().__init__(range(count), world, rank, shuffle=False, seed=seed)  # type: ignore[arg-type]
 
 

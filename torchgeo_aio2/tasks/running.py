@@ -1,6 +1,5 @@
 """How our tasks run: optimizer, repeatable epochs, checkpoints and prediction files."""
 
-import os
 import warnings
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.optim import AdamW
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchgeo.tasks import BaseTask
 
+from ..data.process import global_seed
 from .batches import finish_epoch, seed_epoch
 from .checkpoints import FORMAT_VERSION, KEY, AtomicCheckpointIO, own_state
 from .predict import WritePredictions
@@ -50,7 +50,7 @@ class RunningTask(BaseTask):
 
     def setup(self, stage: str) -> None:
         if self.seed is None:
-            self.seed = int(os.environ.get('PL_GLOBAL_SEED', 0))
+            self.seed = global_seed()
         if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             self.trainer.strategy.checkpoint_io = AtomicCheckpointIO()
         # Users can act on none of these.
