@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from tests.plain_o2c import plain_o2c
 from torchgeo_aio2 import online_object_correction
+from torchgeo_aio2.methods import components, o2c
 from torchgeo_aio2.methods.losses import one_hot
 from torchgeo_aio2.methods.o2c import Rule, cut_reach, missed_objects, soft_labels
 
@@ -16,6 +17,15 @@ DEVICES = ['cpu', 'cuda'] if torch.cuda.is_available() else ['cpu']
 REFERENCE = np.load(Path(__file__).parents[1] / 'reference/o2c_binary.npz')
 BINARY = Rule([1], 0)
 seeded = settings(max_examples=150)
+
+
+@pytest.fixture(params=[*DEVICES, 'cpu as on a GPU'], scope='module')
+def device(request):
+    """The last keeps tensors where a CPU would take NumPy views."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (o2c, components) if 'GPU' in request.param else ():
+            patch.setattr(module, 'native', lambda tensor: tensor)
+        yield request.param.split()[0]
 
 
 def two(p):
@@ -32,7 +42,6 @@ def random_case(seed, exclusive):
     return labels, scores.numpy(), rng.random(labels.shape) < 0.1
 
 
-@pytest.mark.parametrize('device', DEVICES)
 def test_reference(device):
     labels = torch.from_numpy(REFERENCE['labels']).to(device)
     scores = two(torch.from_numpy(REFERENCE['prediction'])).to(device)
@@ -43,7 +52,6 @@ def test_reference(device):
     np.testing.assert_allclose(soft[:, 1].cpu(), REFERENCE['soft5'], atol=1e-6)
 
 
-@pytest.mark.parametrize('device', DEVICES)
 @seeded
 @given(
     seed=st.integers(0, 10**6),
@@ -76,6 +84,29 @@ def test_soft_targets_are_distributions_and_leave_protected_pixels(seed, backgro
     torch.testing.assert_close(soft.sum(1), (labels != 255).float())
     assert soft.min() >= 0
     assert (soft == target).all(1)[fixed | (labels == 3)].all()
+
+
+@seeded
+@given(seed=st.integers(0, 10**6), exclusive=st.booleans())
+def test_confidence_only_moves_whole_objects_from_added_to_faint(device, seed, exclusive):
+    labels, scores, fixed = (torch.tensor(a, device=device) for a in random_case(seed, exclusive))
+    rule = Rule([1, 2], 0)
+    plain = missed_objects(labels, scores, rule, fixed)
+    gated = missed_objects(labels, scores, rule, fixed, confident=True)
+    assert torch.equal(gated.added.bool() | gated.faint, plain.added.bool())
+    assert (gated.objects <= plain.objects).all() and gated.shortfall >= 0
+
+
+@pytest.mark.parametrize('dtype', [torch.uint8, torch.int16, torch.int64, torch.float32])
+def test_any_dtype_and_layout(device, dtype):
+    labels, scores, _ = random_case(5, True)
+    scores = torch.tensor(scores, device=device).bfloat16().mT.requires_grad_()
+    result = online_object_correction(
+        torch.tensor(labels, device=device).to(dtype).mT, scores, [1, 2], background_class=0
+    )
+    expected = plain_o2c(labels, scores.detach().float().mT.cpu().numpy(), [1, 2], background=0)
+    assert result.dtype == dtype and (expected != labels).any()
+    np.testing.assert_array_equal(result.mT.cpu(), expected)
 
 
 def test_objects_do_not_join_across_the_batch_and_are_counted():

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .arrays import Array, native
+
 log = logging.getLogger(__name__)
 
 
@@ -16,18 +18,29 @@ def label_components(codes: Tensor) -> tuple[Tensor, int]:
     """Number the 8-connected areas of equal, non-zero value in each image.
 
     Args:
-        codes: ``(..., H, W)``, uint8.
+        codes: ``(..., H, W)``, uint8 or bool.
 
     Returns:
         int32 ids of the same shape, 0 where *codes* is 0 and unique over all images; and
         the highest id.
     """
-    height, width = codes.shape[-2:]
-    # An empty row under each image lets one 2-D call serve the batch.
-    sheet = pad(codes, (0, 0, 0, 1)).reshape(-1, width)
+    ids, count = _label_sheet(codes)
+    return ids[..., :-1, :], count
+
+
+def components_at(codes: Array, *places: Array) -> tuple[list[Array], int]:
+    """Return the ids of :func:`label_components` at some flat positions, and the highest id."""
+    ids, count = _label_sheet(torch.as_tensor(codes))
+    flat, (height, width) = native(ids.view(-1)), codes.shape[-2:]
+    return [flat.take(own // (height * width) * width + own) for own in places], count
+
+
+def _label_sheet(codes: Tensor) -> tuple[Tensor, int]:
+    """Label with an empty row under each image, which lets one 2-D call serve the batch."""
+    sheet = pad(codes, (0, 0, 0, 1))
     label = _label_on_gpu if labeller(codes.device.type) == 'cucim' else _label_on_cpu
-    ids, count = label(sheet)
-    return ids.view(*codes.shape[:-2], height + 1, width)[..., :height, :], count
+    ids, count = label(sheet.reshape(-1, codes.shape[-1]))
+    return ids.view(sheet.shape), count
 
 
 @cache
@@ -45,7 +58,11 @@ def _label_on_cpu(sheet: Tensor) -> tuple[Tensor, int]:
     import cc3d
 
     ids, count = cc3d.connected_components(
-        sheet.cpu().numpy(), connectivity=8, return_N=True, out_dtype=np.uint32
+        sheet.cpu().numpy(),
+        connectivity=8,
+        return_N=True,
+        out_dtype=np.uint32,
+        binary_image=sheet.dtype == torch.bool,
     )
     return torch.from_numpy(ids.view(np.int32)).to(sheet.device), count
 
@@ -55,5 +72,5 @@ def _label_on_gpu(sheet: Tensor) -> tuple[Tensor, int]:
     from cucim.skimage.measure import label
 
     with torch.cuda.device(sheet.device), cupy.cuda.Device(sheet.device.index):
-        ids, count = label(cupy.from_dlpack(sheet), connectivity=2, return_num=True)
+        ids, count = label(cupy.from_dlpack(sheet.byte()), connectivity=2, return_num=True)
         return torch.from_dlpack(ids).int(), int(count)

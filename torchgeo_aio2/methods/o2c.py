@@ -1,15 +1,18 @@
 """Online object-wise correction (O2C): which objects the labels miss, and the mended targets."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import ior, or_
 from typing import Literal, NamedTuple, get_args
 
 import torch
-from torch import Tensor
+from torch import Tensor, as_tensor
 
 from ..errors import InputError
-from .components import label_components
+from .arrays import Array, as_bytes, library, native, places, zeros
+from .components import components_at
 from .morphology import box_count, dilate, opening
 
 Conflict = Literal['priority_order', 'teacher_confidence']
@@ -114,65 +117,56 @@ def missed_objects(
             labelled objects are on average. Otherwise a false addition, once taught, feeds
             itself. This does not apply when cutting.
     """
-    # Bytes and runs throughout: on a CPU, each pass over wider pixels costs as much as labelling.
-    given = labels.to(torch.int16).clamp(-1, 255).to(torch.uint8).contiguous()
-    free = reduce(torch.logical_or, (given == c for c in rule.replaceable))
+    score = native(scores.float())
+    xp = library(score)
+    given = xp.asarray(native(labels), dtype=xp.int16)  # Each pass over wider pixels is dear.
+    free = reduce(or_, (given == c for c in rule.replaceable))
     if fixed is not None:
-        fixed = fixed.bool().reshape(given.shape)
-        free = free & ~fixed
-    predicted = [(scores[:, c] > rule.threshold).contiguous() for c in rule.classes]
+        fixed = fixed.bool().reshape(labels.shape)
+        free &= ~native(fixed)
+    predicted = [score[:, c] > rule.threshold for c in rule.classes]
 
     if cut_radius is not None:
-        taken = [given == c if fixed is None else (given == c) | fixed for c in rule.classes]
-        cut = [_cut(p, t, cut_radius) for p, t in zip(predicted, taken, strict=True)]
-        return Missed(_settle(cut, scores, rule) * free, free)
+        taken = [labels == c if fixed is None else (labels == c) | fixed for c in rule.classes]
+        cut = [_cut(as_tensor(p), t, cut_radius) for p, t in zip(predicted, taken, strict=True)]
+        return Missed(_settle(cut, scores, rule) * as_tensor(free), as_tensor(free))
 
-    codes = _planes(predicted, rule)
-    ids, count = label_components(codes)
-    flags = [given, free.view(torch.uint8)]
-    if confident:
-        certain = _certain(scores, given, predicted, rule)
-        flags.append(certain.view(torch.uint8))
-    starts = _run_starts(codes, *flags)
-    run_id, run_code, place = ids.take(starts).long(), codes.take(starts), starts % given.numel()
+    confirmed = [mask & (given == c) for c, mask in zip(rule.classes, predicted, strict=True)]
+    codes, anywhere, labelled = _planes(predicted, confirmed, rule)
+    candidates = places(anywhere & free)
+    (ids, mapped), count = components_at(codes, candidates, places(_run_starts(codes, labelled)))
+    # A table by component: 1 + the class that it adds, or 0.
+    adds = zeros(count + 1, 'uint8', given)
+    adds[ids] = rule.classes[0] + 1 if len(predicted) == 1 else codes.take(candidates)
+    adds[mapped] = 0
 
-    def whole(marked: Tensor) -> Tensor:
-        """Extend a mark on some runs to all runs of their components."""
-        return marked.new_zeros(count + 1).scatter_(0, run_id * marked, True)[run_id]
+    def paint(table: Array) -> Tensor:
+        planes = zeros(math.prod(codes.shape), 'uint8', given)
+        planes[candidates] = table[ids]
+        return as_tensor(planes.reshape(codes.shape))
 
-    def paint(values: Tensor) -> Tensor:
-        """Sum the change at each run's start; bytes wrap around as needed."""
-        changes = codes.new_zeros(codes.numel())
-        changes[starts] = values.diff(prepend=values.new_zeros(1))
-        return changes.cumsum_(0).view_as(codes)
-
-    run_code = run_code * (free.take(place) & ~whole(given.take(place) + 1 == run_code))
     faint = shortfall = None
     if confident:
-        labelled = reduce(
-            torch.logical_or,
-            (p & (given == c) for p, c in zip(predicted, rule.classes, strict=True)),
-        )
-        shortfall = (certain & free).count_nonzero() / (
-            certain & labelled
-        ).count_nonzero().clamp_min(1)
-        convincing = whole(certain.take(starts % certain.numel()))
-        faint, run_code = paint(run_code * ~convincing).amax(0).bool(), run_code * convincing
-    class_by_id = run_code.new_zeros(count + 1).scatter_reduce_(0, run_id, run_code, 'amax')
-    objects = torch.stack([(class_by_id == c + 1).sum() for c in rule.classes])
-    kept = paint(run_code)
+        certain = _certain(score, predicted, confirmed, rule)
+        convincing = zeros(count + 1, 'bool', given)
+        convincing[ids[certain.take(candidates % math.prod(given.shape))]] = True
+        faint, adds = paint(adds * ~convincing).amax(0).bool(), adds * convincing
+        unmapped, known = (as_tensor(xp.count_nonzero(certain & m)) for m in (free, labelled))
+        shortfall = unmapped / known.clamp_min(1)
+    objects = torch.stack([as_tensor((adds == c + 1).sum()) for c in rule.classes])
+    kept = paint(adds)
     added = kept[0] if len(kept) == 1 else _settle(list(kept.bool()), scores, rule)
-    return Missed(added, free, objects, faint, shortfall)
+    return Missed(added, as_tensor(free), objects, faint, shortfall)
 
 
-def _certain(scores: Tensor, given: Tensor, predicted: list[Tensor], rule: Rule) -> Tensor:
+def _certain(score: Array, predicted: list[Array], confirmed: list[Array], rule: Rule) -> Array:
     """Mark predictions whose log-odds reach their class's mean on labelled, predicted pixels."""
     marks = []
-    for c, mask in zip(rule.classes, predicted, strict=True):
-        odds, found = scores[:, c].float().logit(1e-6), mask & (given == c)
-        bar = (odds * found).sum() / found.count_nonzero().clamp_min(1)
-        marks.append(mask & (odds >= bar - 1e-3))
-    return reduce(torch.logical_or, marks)
+    for c, mask, found in zip(rule.classes, predicted, confirmed, strict=True):
+        odds = as_tensor(score[:, c][found]).logit(1e-6)
+        bar = (odds.sum() / max(1, len(odds)) - 1e-3).sigmoid()
+        marks.append(mask & (score[:, c] >= native(bar)))
+    return reduce(or_, marks)
 
 
 def cut_reach(cut_radius: int) -> int:
@@ -186,22 +180,28 @@ def _cut(predicted: Tensor, taken: Tensor, radius: int) -> Tensor:
     return opening(rest, radius) | (rest & ~dilate(predicted & taken, cut_reach(radius)))
 
 
-def _planes(predicted: list[Tensor], rule: Rule) -> Tensor:
-    """Write 1 + class on one plane, or on a plane for each class if predictions overlap."""
-    masks = [mask.view(torch.uint8) for mask in predicted]
-    planes = [mask * (c + 1) for c, mask in zip(rule.classes, masks, strict=True)]
-    if len(planes) > 1 and sum(masks[1:], masks[0]).max() > 1:
-        return torch.stack(planes)
-    return sum(planes[1:], planes[0])[None]
+def _planes(
+    predicted: list[Array], confirmed: list[Array], rule: Rule
+) -> tuple[Array, Array, Array]:
+    """Lay the classes on one plane or, if their predictions overlap, on one each.
+
+    Returns:
+        As ``(planes, B, H, W)``: the codes to label, where they are not 0, and *confirmed*.
+    """
+    if len(predicted) == 1:
+        return predicted[0][None], predicted[0][None], confirmed[0][None]
+    xp, anywhere = library(predicted[0]), reduce(or_, predicted)
+    codes = (as_bytes(mask) * (c + 1) for c, mask in zip(rule.classes, predicted, strict=True))
+    if sum(map(xp.count_nonzero, predicted)) > xp.count_nonzero(anywhere):
+        return xp.stack(list(codes)), xp.stack(predicted), xp.stack(confirmed)
+    return reduce(ior, codes)[None], anywhere[None], reduce(or_, confirmed)[None]
 
 
-def _run_starts(codes: Tensor, *maps: Tensor) -> Tensor:
-    """Return the flat positions at which a row starts, or any of these byte maps changes."""
-    change = torch.ones_like(codes)
-    torch.bitwise_xor(codes[..., 1:], codes[..., :-1], out=change[..., 1:])
-    for other in maps:
-        change[..., 1:] |= other[..., 1:] ^ other[..., :-1]
-    return change.view(-1).nonzero()[:, 0]
+def _run_starts(codes: Array, mask: Array) -> Array:
+    """Thin a mask to the first pixel of each stretch of a row that has one code."""
+    continued = library(mask).zeros_like(mask)
+    continued[..., 1:] = mask[..., :-1] & (codes[..., 1:] == codes[..., :-1])
+    return mask & ~continued
 
 
 def _settle(proposals: list[Tensor], scores: Tensor, rule: Rule) -> Tensor:
@@ -233,11 +233,11 @@ def hard_labels(labels: Tensor, missed: Missed, rule: Rule, filter_size: int = -
             mask = added == c + 1
             solid |= mask & (box_count(mask, filter_size) > filter_size**2 // 2)
         added = added * solid
-    mask = added.clamp_max(1)
-    if rule.background_class is None:
-        return torch.where(mask.view(torch.bool), (added - 1).to(labels.dtype), labels)
-    step = added.to(torch.int16) - mask.to(torch.int16) * (rule.background_class + 1)
-    return step.to(labels.dtype).add_(labels)  # Several times faster than `where`.
+    codes, flat = native(added), native(labels).reshape(-1)
+    xp, changed = library(codes), places(codes != 0)
+    result = xp.asarray(flat, copy=True)
+    result[changed] = xp.asarray(codes.take(changed) - 1, dtype=flat.dtype)
+    return as_tensor(result).view(labels.shape)
 
 
 def soft_labels(target: Tensor, missed: Missed, rule: Rule, filter_size: int) -> Tensor:

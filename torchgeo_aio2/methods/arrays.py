@@ -1,0 +1,41 @@
+"""Arrays on which one piece of code is fast on every device.
+
+On a CPU, NumPy compares, searches and allocates several times faster than torch. Code that uses
+only what the two spell alike therefore gets NumPy views there, and tensors on a GPU.
+"""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+#: A NumPy array or a tensor. ``torch.as_tensor`` turns either into a tensor without a copy.
+Array = Any
+
+
+def native(tensor: Tensor) -> Array:
+    """Return a tensor's memory as the kind of array that is fastest on its device."""
+    return tensor.detach().numpy() if tensor.is_cpu else tensor.detach()
+
+
+def library(array: Array) -> ModuleType:
+    """Return ``numpy`` or ``torch``, whichever the array belongs to."""
+    return torch if isinstance(array, Tensor) else np
+
+
+def zeros(size: int, dtype: str, beside: Array) -> Array:
+    """Return a vector of zeros, of the same kind and on the same device as another array."""
+    xp = library(beside)
+    return xp.zeros(size, dtype=getattr(xp, dtype), device=beside.device)
+
+
+def as_bytes(mask: Array) -> Array:
+    """View a mask as 0 and 1."""
+    return mask.view(library(mask).uint8)
+
+
+def places(mask: Array) -> Array:
+    """Return the flat positions of a mask's true elements."""
+    return library(mask).where(mask.reshape(-1))[0]
