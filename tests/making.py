@@ -185,7 +185,9 @@ def export(data=None, options=None, model=None):
 
 
 def last_checkpoint():
-    return max(Path('run').glob('**/checkpoints/*.ckpt'), key=lambda path: path.stat().st_mtime_ns)
+    return max(
+        Path('run').glob('**/checkpoints/[!b]*.ckpt'), key=lambda path: path.stat().st_mtime_ns
+    )
 
 
 def saved(path=None):

@@ -46,7 +46,7 @@ def test_configuration(path, caplog):
         model['act_window_sizes'], more = [2], ['--trainer.max_epochs=5']
     Path('config.yaml').write_text(yaml.safe_dump(text))
     torchgeo('fit', '--config', 'config.yaml', *SMALL, *more)
-    assert len(list(Path('runs').rglob('*.ckpt'))) == 1
+    assert len(list(Path('runs').rglob('epoch=*.ckpt'))) == 1
     assert len(list(Path('runs').rglob('corrections.gpkg'))) == (
         'ExportCorrections' in path.read_text()
     )
@@ -77,4 +77,4 @@ def test_stock_example():
         '--data.batch_size=2',
         '--model.backbone=tu-test_resnet',
     )
-    assert len(list(Path('runs').rglob('*.ckpt'))) == 1
+    assert len(list(Path('runs').rglob('epoch=*.ckpt'))) == 1

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import time
 import warnings
 from fnmatch import fnmatch
 from pathlib import Path
@@ -27,9 +28,11 @@ home = Path(__file__).with_name('results') if args.split == 'test' else args.wor
 folder = home / args.protocol
 for run in (run for pattern in args.patterns for run in runs() if fnmatch(run.name, pattern)):
     if not (path := folder / f'{run.name}.json').exists():
+        started = time.perf_counter()
         result = train(
             run, METHODS[run.method], PROTOCOLS[args.protocol], args.split, args.work.absolute()
         )
+        result['seconds'] = round(time.perf_counter() - started)
         with atomic(path) as partial:
             partial.write_text(json.dumps(result) + '\n')
         print(run.name, result, flush=True)

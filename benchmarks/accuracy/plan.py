@@ -2,10 +2,10 @@
 
 from itertools import product
 
-from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation
+from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation
 
 from .baselines import Bootstrapping, PixelWise, Relaxation, SuperpixelVote
-from .training import Run
+from .training import FEW, Run
 
 PAPER = {
     'trigger': 'act',
@@ -15,6 +15,8 @@ PAPER = {
     'o2c_ignore_touching': False,
     'o2c_confident': False,
 }
+#: Fixed starts of correction, as shares of the run.
+STARTS = {'start10': 0.1, 'start30': 0.3, 'start50': 0.5}
 #: Each method's task and its settings.
 METHODS = {
     'uncorrected': (AIO2Segmentation, {'trigger': 'never'}),
@@ -27,6 +29,8 @@ METHODS = {
     'cct': (CCTSegmentation, {}),
     'cct-weak': (CCTSegmentation, {}),
     'cct+ours': (AIO2Segmentation, {'cct': True}),
+    'cct-domains': (MultiDomainCCTSegmentation, {}),
+    **{name: (AIO2Segmentation, {'trigger': share}) for name, share in STARTS.items()},
 }
 MAIN = ('uncorrected', 'paper', 'ours')
 
@@ -47,11 +51,13 @@ def runs():
     yield from (Run('dubai', 'shifted', method) for method in MAIN)
     for labels, method in product(('drop50', 'shifted'), ('relaxation', 'superpixels')):
         yield Run('dubai', labels, method)
-    for (data, labels), seed in product(
-        [(mass, 'few5+complete'), ('dubai', 'few10+complete')], range(3)
-    ):
+    for weights in ('imagenet', 'random'):
+        yield from (Run(mass, 'drop50', 'ours', 0, weights, epoch) for epoch in (10, 40, 400))
+        yield from (Run(mass, 'drop50', method, 0, weights) for method in STARTS)
+    for (data, labels), seed in product(FEW.items(), range(3)):
         yield from (Run(data, labels, method, seed) for method in ('uncorrected', 'cct'))
     yield Run('dubai', 'few10+complete', 'cct-weak')
+    yield Run('both', 'few+complete', 'cct-domains')
     yield from (
         Run(mass, 'few5+drop50', method) for method in ('uncorrected', 'ours', 'cct', 'cct+ours')
     )

@@ -1,6 +1,5 @@
 """One run: train through the public task and data module, and score on complete labels."""
 
-import time
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
@@ -8,11 +7,20 @@ import segmentation_models_pytorch as smp
 import torch
 from lightning import Callback, Trainer, seed_everything
 
-from torchgeo_aio2 import SceneDataModule
+from torchgeo_aio2 import (
+    AIO2Segmentation,
+    DomainsDataModule,
+    MultiDomainCCTSegmentation,
+    SceneDataModule,
+)
 from torchgeo_aio2.methods.losses import probabilities
 from torchgeo_aio2.methods.metrics import class_scores, confusion_matrix
+from torchgeo_aio2.tasks.checkpoints import load_checkpoint
 
 from .datasets import DUBAI, few_chips, splits, spoilt
+
+FEW = {'massachusetts': 'few5+complete', 'dubai': 'few10+complete'}
+WATCHED = ('val_score', 'val_loss')
 
 
 @dataclass(frozen=True)
@@ -32,31 +40,41 @@ PROTOCOLS = {
 
 @dataclass(frozen=True)
 class Run:
+    """*labels* is as in ``spoilt``, after ``fewNN+`` if only NN% of the images keep theirs."""
+
     data: str
     labels: str
     method: str
     seed: int = 0
+    #: For the trigger study: ``imagenet`` or ``random`` weights, and an epoch's steps.
+    weights: str = 'imagenet'
+    epoch: int | None = None
 
     @property
     def name(self):
-        return f'{self.data}_{self.labels}_{self.method}_seed{self.seed}'
+        name = f'{self.data}_{self.labels}_{self.method}_seed{self.seed}'
+        return (
+            name + '_random' * (self.weights == 'random') + f'_epoch{self.epoch}' * bool(self.epoch)
+        )
+
+    @property
+    def watched(self):
+        """Whether the run validates, on labels as incomplete as its own, and keeps a curve."""
+        plain = self == Run(self.data, self.labels, 'ours')
+        return plain and self.labels.endswith(('drop50', 'drop70'))
 
 
-def with_network(task, protocol):
+def with_network(task, protocol, weights='imagenet'):
     """Give a task class the benchmark's U-Net: the small one stops at ResNet-18's second stage."""
+    small = {'encoder_depth': 3, 'decoder_channels': (32, 16, 16)}
 
     class Task(task):
         def build_network(self):
-            size = (
-                {'encoder_depth': 3, 'decoder_channels': (32, 16, 16)}
-                if protocol.small_network
-                else {}
-            )
             return smp.Unet(
                 'tu-resnet18',
-                encoder_weights='imagenet',
+                encoder_weights=None if weights == 'random' else weights,
                 classes=self.hparams['num_classes'] or 1,
-                **size,
+                **small if protocol.small_network else {},
             )
 
     return Task
@@ -90,81 +108,113 @@ def calibration(task, batches):
     return torch.stack([mean / 2, 1 - mean / 2])[:, None, None]
 
 
-class Halfway(Callback):
-    """Scores the run after half of its budget, and counts all steps, the discarded included."""
+class Watch(Callback):
+    """Counts all steps, the discarded included, and scores the teacher after each validation."""
 
-    def __init__(self, score, steps):
-        self.score, self.half, self.steps, self.result = score, steps // 2, 0, None
+    def __init__(self, batches):
+        self.batches, self.steps, self.curve = batches, 0, []
 
-    def on_train_batch_end(self, trainer, task, *_):
+    def on_train_batch_end(self, *_):
         self.steps += 1
-        if self.steps == self.half:
-            self.result = self.score(task)
+
+    def on_validation_end(self, trainer, task):
+        seen = {name: round(float(trainer.callback_metrics[name]), 4) for name in WATCHED}
+        self.curve.append(seen | {'step': self.steps, 'iou': iou(task, task.teacher, self.batches)})
+
+
+def task_settings(run):
+    return {'num_classes': 5} if run.data == 'dubai' else {'task': 'binary'}
+
+
+def modules(run, protocol, split, work, unlabelled):
+    """Return a run's data module, and the batches with complete labels that score it."""
+    parts = splits(run.data, work)
+    common = {'classes': DUBAI} if run.data == 'dubai' else {}
+    images, labels = parts['train']
+    share, _, how = run.labels.rpartition('+')
+    files = {'images': images, 'labels': spoilt(run.data, labels, how, run.seed, work)}
+    if share:
+        files |= few_chips(run.data, images, labels, int(share[3:]) / 100, run.seed, work)
+        if run.method != 'cct-weak':
+            del files['weak_labels']
+        if not unlabelled:
+            del files['unlabelled_images']
+    if run.watched:
+        images, labels = parts['val']
+        files |= {'val_images': images, 'val_labels': spoilt(run.data, labels, how, run.seed, work)}
+    data = SceneDataModule(
+        **files,
+        val_fraction=0,
+        patch_size=protocol.patch,
+        batch_size=protocol.batch,
+        length=(run.epoch or protocol.epoch) * protocol.batch,
+        **common,
+    )
+    images, labels = parts[split]
+    scored = SceneDataModule(test_images=images, test_labels=labels, batch_size=2, **common)
+    scored.setup('test')
+    return data, scored.test_dataloader()
+
+
+def fit(task, data, epochs, work, watch, validations=0):
+    """Train, and return the step of the checkpoint that the defaults keep, if it validates."""
+    with TemporaryDirectory(dir=work) as folder:
+        trainer = Trainer(
+            max_epochs=epochs,
+            precision='bf16-mixed',
+            devices=1,
+            callbacks=watch,
+            logger=False,
+            default_root_dir=folder,
+            check_val_every_n_epoch=epochs // validations if validations else 1,
+            num_sanity_val_steps=0,
+            enable_checkpointing=bool(validations),
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(task, data)
+        if validations:
+            return load_checkpoint(trainer.checkpoint_callback.best_model_path)['global_step']
 
 
 def train(run, method, protocol, split, work):
     task_class, settings = method
-    started, parts = time.perf_counter(), splits(run.data, work)
     seed_everything(run.seed, verbose=False)
-    common = {'classes': DUBAI} if run.data == 'dubai' else {}
-    kind = {'num_classes': 5} if common else {'task': 'binary'}
-    if common and hasattr(task_class, 'o2c_active'):
-        kind |= {'background_class': 0, 'classes_to_correct': [1, 2]}
-    task = with_network(task_class, protocol)(**kind, **settings)
-
-    images, labels = parts['train']
-    share, _, how = run.labels.rpartition('+')
-    files, steps = {'images': images}, protocol.steps
-    if share:
-        files, steps = (
-            few_chips(run.data, images, labels, int(share[3:]) / 100, run.seed, work),
-            steps // 2,
-        )
-        unused = ['weak_labels'] * (run.method != 'cct-weak') + ['unlabelled_images'] * (
-            not task.wants_unlabelled
-        )
-        files = {name: value for name, value in files.items() if name not in unused}
-    epoch = protocol.epoch
-    data = SceneDataModule(
-        **files,
-        labels=spoilt(run.data, labels, how, run.seed, work),
-        val_fraction=0,
-        patch_size=protocol.patch,
-        batch_size=protocol.batch,
-        length=epoch * protocol.batch,
-        **common,
-    )
-    scored = SceneDataModule(
-        test_images=parts[split][0], test_labels=parts[split][1], batch_size=2, **common
-    )
-    scored.setup('test')
-
-    def score(task):
-        return iou(task, getattr(task, 'teacher', task.model), scored.test_dataloader())
-
-    halfway = Halfway(score if run.method == 'ours' else lambda _: None, steps)
-    with TemporaryDirectory(dir=work) as folder:
-        Trainer(
-            max_epochs=steps // epoch,
-            precision='bf16-mixed',
-            devices=1,
-            callbacks=halfway,
-            logger=False,
-            default_root_dir=folder,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        ).fit(task, data)
-    result = {'student': iou(task, task.model, scored.test_dataloader()), 'steps': halfway.steps}
-    if hasattr(task, 'teacher'):
-        result |= {
-            'teacher': score(task),
-            'halfway': halfway.result,
-            'start': task.resume_epoch,
-            'reason': task.phase.reason,
-        }
+    if task_class is MultiDomainCCTSegmentation:
+        return train_domains(run, protocol, split, work)
+    epochs = protocol.steps // (run.epoch or protocol.epoch)
+    settings = task_settings(run) | settings
+    if run.data == 'dubai' and issubclass(task_class, AIO2Segmentation):
+        settings |= {'background_class': 0, 'classes_to_correct': [1, 2]}
+    if isinstance(settings.get('trigger'), float):  # A share of the run.
+        settings['trigger'] = round(settings['trigger'] * epochs)
+    task = with_network(task_class, protocol, run.weights)(**settings)
+    data, scored = modules(run, protocol, split, work, task.wants_unlabelled)
+    watch = Watch(scored)
+    chosen = fit(task, data, epochs, work, watch, 10 * run.watched)
+    result = {'student': iou(task, task.model, scored), 'steps': watch.steps}
+    if isinstance(task, AIO2Segmentation):
+        teacher = iou(task, task.teacher, scored)
+        result |= {'teacher': teacher, 'start': task.resume_epoch, 'reason': task.phase.reason}
+    if run.watched:
+        result |= {'curve': watch.curve, 'chosen': chosen}
     if run.method == 'uncorrected' and task.binary:
-        result['calibrated'] = iou(
-            task, task.teacher, scored.test_dataloader(), calibration(task, data.train_dataloader())
-        )
-    return result | {'seconds': round(time.perf_counter() - started)}
+        boost = calibration(task, data.train_dataloader())
+        result['calibrated'] = iou(task, task.teacher, scored, boost)
+    return result
+
+
+def train_domains(run, protocol, split, work):
+    """Train one encoder on both sets with few labels; each gets the steps of a run of its own."""
+    runs = {data: Run(data, labels, 'cct', run.seed) for data, labels in FEW.items()}
+
+    class Task(MultiDomainCCTSegmentation):
+        domain_class = with_network(MultiDomainCCTSegmentation.domain_class, protocol)
+
+    task = Task({name: task_settings(own) for name, own in runs.items()})
+    pairs = {name: modules(own, protocol, split, work, True) for name, own in runs.items()}
+    data, watch = DomainsDataModule({name: pair[0] for name, pair in pairs.items()}), Watch(None)
+    fit(task, data, len(runs) * protocol.steps // protocol.epoch, work, watch)
+    return {
+        name: {'student': iou(own, own.model, pairs[name][1])} for name, own in task.domains.items()
+    }

@@ -34,6 +34,18 @@ def class_scores(matrix: Tensor) -> dict[str, Tensor]:
     return _scores(matrix.diag(), matrix.sum(1), matrix.sum(0))
 
 
+def omission_proof_score(matrix: Tensor, background_class: int | None) -> Tensor:
+    """Return the geometric mean of precision and recall, averaged over the object classes.
+
+    If objects are left out of the labels at random, that scales any model's precision alike and
+    leaves its recall alone. So this ranks models as complete labels would, which IoU does not.
+    """
+    each, counted = class_scores(matrix), matrix.sum(1) > 0
+    if background_class is not None:
+        counted[background_class] = False
+    return (each['Precision'] * each['Recall']).sqrt()[counted].sum() / counted.sum().clamp_min(1)
+
+
 def _scores(hits: Tensor, true: Tensor, predicted: Tensor) -> dict[str, Tensor]:
     return {
         'Accuracy': hits / true.clamp_min(1),

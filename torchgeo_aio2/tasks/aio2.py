@@ -7,6 +7,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 import torch
+from lightning import Callback
 from torch import Tensor, distributed, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchgeo.datasets.utils import Sample
@@ -14,11 +15,17 @@ from torchgeo.datasets.utils import Sample
 from ..data.module import SceneDataModule
 from ..maps.legend import IGNORE
 from ..methods.losses import probabilities
-from ..methods.metrics import class_scores, confusion_matrix, predicted_classes
+from ..methods.metrics import (
+    class_scores,
+    confusion_matrix,
+    omission_proof_score,
+    predicted_classes,
+)
 from ..methods.o2c import Conflict, Rule, missed_objects
 from ..methods.targets import Boundary
 from ..methods.teacher import MeanTeacherWrapper
 from .base import BaseSegmentation, streams
+from .best import SCORE, BestCheckpoint
 from .checkpoints import KEY
 from .consistency import CCTSettings, Consistency
 from .phase import Phase
@@ -31,6 +38,8 @@ SETTINGS = [field.name for field in fields(Settings)]
 
 class AIO2Segmentation(BaseSegmentation):
     """Semantic segmentation that puts missed objects back into its labels as it trains."""
+
+    monitor, mode = SCORE, 'max'
 
     def __init__(
         self,
@@ -85,7 +94,7 @@ class AIO2Segmentation(BaseSegmentation):
                 objects; default 2.
             o2c_ignore_touching: While correcting, whether to ignore background that is predicted
                 as an object but touches a label; default true.
-            predict_with: The network that validates, tests and predicts; default "student".
+            predict_with: The network that validates, tests and predicts; default "teacher".
             cct: Whether to learn from unlabelled imagery too: true, or CCTSegmentation's
                 settings as a map.
             **kwargs: The arguments of TorchGeo's SemanticSegmentation.
@@ -145,6 +154,11 @@ class AIO2Segmentation(BaseSegmentation):
         self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
         if self.cct:
             self.consistency = Consistency(self, self.cct, self.settings.background_class or 0)
+
+    def configure_callbacks(self) -> list[Callback]:
+        if self.trainer.state.fn == 'fit':
+            BestCheckpoint.join(self.trainer)
+        return super().configure_callbacks()
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -219,6 +233,12 @@ class AIO2Segmentation(BaseSegmentation):
 
     def on_validation_start(self) -> None:
         self.schedule.before_validation()
+
+    def on_validation_epoch_end(self) -> None:
+        matrix = self.trainer.strategy.reduce(self.val_metrics.matrix.clone(), reduce_op='sum')
+        score = omission_proof_score(matrix[:-1], self.settings.background_class)
+        self.log(SCORE, score, prog_bar=True)
+        super().on_validation_epoch_end()
 
     def on_train_epoch_end(self) -> None:
         super().on_train_epoch_end()

@@ -53,8 +53,8 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
             in_channels: Number of bands; default that of a SceneDataModule, else 3.
             loss: The loss. All of them skip ignored pixels; "bce" is "ce".
             ignore_index: A label to ignore. 255 always is.
-            patience: Epochs with no lower val_loss after which the learning rate is cut to a
-                tenth; default never.
+            patience: Epochs with no better validation result after which the learning rate is
+                cut to a tenth; default never.
             compile_network: Whether to train through torch.compile.
             **kwargs: The other arguments of TorchGeo's SemanticSegmentation.
         """

@@ -32,6 +32,9 @@ class _Domain(CCTSegmentation):
 class MultiDomainCCTSegmentation(RunningTask):
     """One encoder; each domain has its own classes, main decoder and auxiliary decoders."""
 
+    #: A subclass of it can override ``build_network``.
+    domain_class = _Domain
+
     def __init__(
         self, domains: dict[str, dict[str, Any]], shared: dict[str, Any] | None = None
     ) -> None:
@@ -59,7 +62,7 @@ class MultiDomainCCTSegmentation(RunningTask):
         self.domains: dict[str, Any] = {}
         for name, own in self.hparams['domains'].items():
             # In a new context, or the command line would give it this task's hyperparameters.
-            task = self.domains[name] = Context().run(_Domain, **shared | (own or {}))
+            task = self.domains[name] = Context().run(self.domain_class, **shared | (own or {}))
             task.domain, task.holder, task.picture_tag = name, (self,), f'{name}/image'
         self.tasks = nn.ModuleList(self.domains.values())
 

@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from ..errors import InputError
 from ..methods.triggers import ACTTracker, on_plateau
 from .batches import is_trial, steps_per_epoch
+from .best import BestCheckpoint
 from .settings import Settings
 
 
@@ -105,7 +106,9 @@ def restart_early_stopping(trainer: Trainer) -> None:
 def restart_best_checkpoints(trainer: Trainer) -> None:
     """Make ModelCheckpoint forget its best scores; their files stay."""
     for saver in trainer.checkpoint_callbacks:
-        if isinstance(saver, ModelCheckpoint) and saver.monitor:
+        if isinstance(saver, BestCheckpoint):
+            saver.peak = 0.0
+        elif isinstance(saver, ModelCheckpoint) and saver.monitor:
             saver.best_k_models, saver.best_model_score = {}, None
             saver.best_model_path = saver.kth_best_model_path = ''
             saver.kth_value = saver.kth_value.new_tensor(_worst(saver.mode))

@@ -36,7 +36,7 @@ class RunningTask(BaseTask):
         optimizer = AdamW(trained, task.hparams['lr'], fused=fused)
         if task.hparams['patience'] is None:
             return optimizer
-        scheduler = ReduceLROnPlateau(optimizer, patience=task.hparams['patience'])
+        scheduler = ReduceLROnPlateau(optimizer, self.mode, patience=task.hparams['patience'])
         monitor = f'{name}/{self.monitor}' if name else self.monitor
         return {
             'optimizer': optimizer,

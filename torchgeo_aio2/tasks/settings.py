@@ -34,7 +34,7 @@ class Settings:
     o2c_boundary: Boundary = 'ignore'
     o2c_near_weight: float = 2.0
     o2c_ignore_touching: bool = True
-    predict_with: Network = 'student'
+    predict_with: Network = 'teacher'
 
     def __post_init__(self) -> None:
         choices = {

@@ -1,0 +1,41 @@
+"""Keeping the best checkpoint when the validation labels are incomplete too."""
+
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch import Tensor
+
+SCORE = 'val_score'
+#: A later network has learnt for longer, so it is kept unless it scores clearly less.
+TOLERANCE = 0.01
+
+
+class BestCheckpoint(ModelCheckpoint):
+    """Keeps ``best.ckpt``: the latest checkpoint whose score is about the highest."""
+
+    def __init__(self) -> None:
+        super().__init__(filename='best', monitor=SCORE, mode='max')
+        #: The highest score since correction began or, as the data may differ, the run resumed.
+        self.peak = 0.0
+
+    @classmethod
+    def join(cls, trainer: Any) -> None:
+        """Go before Lightning's own checkpoint callback, unless the user has configured one."""
+        if list(map(vars, trainer.checkpoint_callbacks)) == [vars(ModelCheckpoint())]:
+            trainer.callbacks.insert(trainer.callbacks.index(trainer.checkpoint_callback), cls())
+
+    def on_train_start(self, trainer: Any, task: LightningModule) -> None:
+        super().on_train_start(trainer, task)
+        if not trainer.enable_validation or not any(trainer.num_val_batches):
+            trainer.callbacks = [other for other in trainer.callbacks if other is not self]
+
+    def check_monitor_top_k(self, trainer: Trainer, current: Tensor | None = None) -> bool:
+        if current is None:
+            return False
+        self.peak = max(self.peak, float(current))
+        return trainer.strategy.broadcast(float(current) >= (1 - TOLERANCE) * self.peak)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state['dirpath'] == self.dirpath:  # A file in an earlier run's folder stays as it is.
+            super().load_state_dict(state)
