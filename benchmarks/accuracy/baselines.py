@@ -10,6 +10,12 @@ from torchgeo_aio2 import AIO2Segmentation
 from torchgeo_aio2.methods.losses import one_hot, probabilities
 
 
+class Annealed(AIO2Segmentation):
+    """With ``trigger: never``, supervised training under CCT's learning-rate schedule."""
+
+    anneals = True
+
+
 class PixelWise(AIO2Segmentation):
     """Relabel each pixel of which the teacher is more than 80% sure."""
 

@@ -4,7 +4,7 @@ from itertools import product
 
 from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation
 
-from .baselines import Bootstrapping, PixelWise, Relaxation, SuperpixelVote
+from .baselines import Annealed, Bootstrapping, PixelWise, Relaxation, SuperpixelVote
 from .training import FEW, Run
 
 PAPER = {
@@ -26,6 +26,7 @@ METHODS = {
     'bootstrapping': (Bootstrapping, {'trigger': 0}),
     'relaxation': (Relaxation, {'trigger': 'never'}),
     'superpixels': (SuperpixelVote, {'trigger': 0}),
+    'annealed': (Annealed, {'trigger': 'never'}),
     'cct': (CCTSegmentation, {}),
     'cct-weak': (CCTSegmentation, {}),
     'cct+ours': (AIO2Segmentation, {'cct': True}),
@@ -55,7 +56,9 @@ def runs():
         yield from (Run(mass, 'drop50', 'ours', 0, weights, epoch) for epoch in (10, 40, 400))
         yield from (Run(mass, 'drop50', method, 0, weights) for method in STARTS)
     for (data, labels), seed in product(FEW.items(), range(3)):
-        yield from (Run(data, labels, method, seed) for method in ('uncorrected', 'cct'))
+        yield from (
+            Run(data, labels, method, seed) for method in ('uncorrected', 'annealed', 'cct')
+        )
     yield Run('dubai', 'few10+complete', 'cct-weak')
     yield Run('both', 'few+complete', 'cct-domains')
     yield from (

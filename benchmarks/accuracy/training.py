@@ -57,6 +57,10 @@ class Run:
             name + '_random' * (self.weights == 'random') + f'_epoch{self.epoch}' * bool(self.epoch)
         )
 
+    def epochs(self, protocol):
+        """Runs with few labels get half of the steps."""
+        return protocol.steps // (self.epoch or protocol.epoch) // (1 + ('+' in self.labels))
+
     @property
     def watched(self):
         """Whether the run validates, on labels as incomplete as its own, and keeps a curve."""
@@ -182,7 +186,7 @@ def train(run, method, protocol, split, work):
     seed_everything(run.seed, verbose=False)
     if task_class is MultiDomainCCTSegmentation:
         return train_domains(run, protocol, split, work)
-    epochs = protocol.steps // (run.epoch or protocol.epoch)
+    epochs = run.epochs(protocol)
     settings = task_settings(run) | settings
     if run.data == 'dubai' and issubclass(task_class, AIO2Segmentation):
         settings |= {'background_class': 0, 'classes_to_correct': [1, 2]}
@@ -214,7 +218,7 @@ def train_domains(run, protocol, split, work):
     task = Task({name: task_settings(own) for name, own in runs.items()})
     pairs = {name: modules(own, protocol, split, work, True) for name, own in runs.items()}
     data, watch = DomainsDataModule({name: pair[0] for name, pair in pairs.items()}), Watch(None)
-    fit(task, data, len(runs) * protocol.steps // protocol.epoch, work, watch)
+    fit(task, data, len(runs) * run.epochs(protocol), work, watch)
     return {
         name: {'student': iou(own, own.model, pairs[name][1])} for name, own in task.domains.items()
     }

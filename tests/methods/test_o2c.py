@@ -92,9 +92,9 @@ def test_confidence_only_moves_whole_objects_from_added_to_faint(device, seed, e
     labels, scores, fixed = (torch.tensor(a, device=device) for a in random_case(seed, exclusive))
     rule = Rule([1, 2], 0)
     plain = missed_objects(labels, scores, rule, fixed)
-    gated = missed_objects(labels, scores, rule, fixed, confident=True)
+    gated = missed_objects(labels, scores, rule, fixed, certain=scores.amax(1) > 0.9)
     assert torch.equal(gated.added.bool() | gated.faint, plain.added.bool())
-    assert (gated.objects <= plain.objects).all() and gated.shortfall >= 0
+    assert (gated.objects <= plain.objects).all()
 
 
 @pytest.mark.parametrize('dtype', [torch.uint8, torch.int16, torch.int64, torch.float32])

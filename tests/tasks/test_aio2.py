@@ -107,9 +107,22 @@ def test_additions_are_logged_from_the_trigger_on(settings, caplog):
     torchgeo('fit', *config(data, {'trigger': 1} | settings, task=PERFECT))
     assert logged('added_objects/object') == [0, 8 * len(MISSING)]
     assert logged('added_pixels/object') == [0, 8 * burnt(MISSING).sum()]
+    assert logged('added_trust/object') == [0, 1]
     assert logged('train_teacher_iou') == [0.5, 0.5]
     assert 'adds object (1) over background (0)' in caplog.text
     assert 'Correction begins after epoch 1: trigger=1' in caplog.text
+
+
+def test_complete_labels_are_left_alone_and_the_log_says_so(caplog):
+    data = town() | {'patch_size': 96, 'val_fraction': 0}
+    data['labels'] = vector('nearly.gpkg', HOUSES[1:])
+    losses = []
+    for trigger in ('never', 0):
+        torchgeo('fit', *config(data, {'trigger': trigger}, task=PERFECT))
+        losses.append(logged('train_loss'))
+    assert losses[0] == pytest.approx(losses[1])
+    assert logged('added_trust/object') == [0, 0]
+    assert caplog.text.count('labels of object look complete') == 1
 
 
 def test_correction_teaches_the_missing_objects():

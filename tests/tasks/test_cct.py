@@ -76,11 +76,21 @@ def test_resumes_exactly_and_exports():
     )
     torchgeo('fit', *arguments)
     unstopped = saved()
-    torchgeo('fit', *arguments, '--trainer.max_epochs', 2)
+    stop = ['--trainer.callbacks+=tests.tasks.test_aio2.Stop', '--trainer.callbacks.after=2']
+    torchgeo('fit', *arguments, *stop)
+    assert saved()['global_step'] < unstopped['global_step']
     torchgeo('fit', *arguments, '--ckpt_path', last_checkpoint())
     assert_same_weights(saved(), unstopped)
     aio2('export', *arguments, '--ckpt-path', last_checkpoint(), '--output-dir', 'review')
     assert len(geopandas.read_file('review/corrections.gpkg', layer='labels')) == 8
+
+
+def test_the_rate_falls_to_zero_unless_patience_is_given():
+    rates = []
+    for model in ({}, {'patience': 9}):
+        torchgeo('fit', *config(with_unlabelled(), model, task=CCT))
+        rates.append(saved()['optimizer_states'][0]['param_groups'][0]['lr'])
+    assert rates == [0, 0.001]
 
 
 def test_nodata_takes_no_part():

@@ -81,16 +81,13 @@ class Missed(NamedTuple):
         free: The pixels that were allowed to change.
         objects: The number of objects added, for each of the rule's classes. Cutting does
             not count them.
-        faint: Where objects were passed over for lack of confidence, if that was asked for.
-        shortfall: With it, the unlabelled area of certain predictions over their labelled area:
-            about 0 for complete labels, and 1 if half are missing.
+        faint: Where objects were passed over for lack of a certain pixel, if that was asked for.
     """
 
     added: Tensor
     free: Tensor
     objects: Tensor | None = None
     faint: Tensor | None = None
-    shortfall: Tensor | None = None
 
 
 def missed_objects(
@@ -100,7 +97,7 @@ def missed_objects(
     fixed: Tensor | None = None,
     *,
     cut_radius: int | None = None,
-    confident: bool = False,
+    certain: Tensor | None = None,
 ) -> Missed:
     """Find the predicted objects that the labels lack.
 
@@ -113,9 +110,8 @@ def missed_objects(
             None it is dropped, as in the paper. Otherwise the label is cut out of it, and so
             are slivers along the cut in which no box of this radius fits. A pixel's result
             then depends on nothing further away than :func:`cut_reach`.
-        confident: Whether to add an object only if it is somewhere as certain as the batch's
-            labelled objects are on average. Otherwise a false addition, once taught, feeds
-            itself. This does not apply when cutting.
+        certain: If given, an object is added only if it has one of these pixels, ``(B, H, W)``.
+            This does not apply when cutting.
     """
     score = native(scores.float())
     xp = library(score)
@@ -145,28 +141,15 @@ def missed_objects(
         planes[candidates] = table[ids]
         return as_tensor(planes.reshape(codes.shape))
 
-    faint = shortfall = None
-    if confident:
-        certain = _certain(score, predicted, confirmed, rule)
+    faint = None
+    if certain is not None:
         convincing = zeros(count + 1, 'bool', given)
-        convincing[ids[certain.take(candidates % math.prod(given.shape))]] = True
+        convincing[ids[native(certain).take(candidates % certain.numel())]] = True
         faint, adds = paint(adds * ~convincing).amax(0).bool(), adds * convincing
-        unmapped, known = (as_tensor(xp.count_nonzero(certain & m)) for m in (free, labelled))
-        shortfall = unmapped / known.clamp_min(1)
     objects = torch.stack([as_tensor((adds == c + 1).sum()) for c in rule.classes])
     kept = paint(adds)
     added = kept[0] if len(kept) == 1 else _settle(list(kept.bool()), scores, rule)
-    return Missed(added, as_tensor(free), objects, faint, shortfall)
-
-
-def _certain(score: Array, predicted: list[Array], confirmed: list[Array], rule: Rule) -> Array:
-    """Mark predictions whose log-odds reach their class's mean on labelled, predicted pixels."""
-    marks = []
-    for c, mask, found in zip(rule.classes, predicted, confirmed, strict=True):
-        odds = as_tensor(score[:, c][found]).logit(1e-6)
-        bar = (odds.sum() / max(1, len(odds)) - 1e-3).sigmoid()
-        marks.append(mask & (score[:, c] >= native(bar)))
-    return reduce(or_, marks)
+    return Missed(added, as_tensor(free), objects, faint)
 
 
 def cut_reach(cut_radius: int) -> int:

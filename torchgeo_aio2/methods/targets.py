@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from torch import Tensor
 
+from .evidence import Need
 from .losses import one_hot
 from .morphology import dilate
 from .o2c import Missed, Rule, hard_labels, soft_labels
@@ -34,30 +34,36 @@ class Teaching:
     near_weight: float
     ignore_touching: bool
 
-    def target(self, labels: Tensor, missed: Missed, rule: Rule, num_classes: int) -> Tensor:
+    def target(self, labels: Tensor, missed: Missed, rule: Rule, need: Need) -> Tensor:
         """Return the ``(B, C, H, W)`` class distribution of the labels with their additions."""
+        given = one_hot(labels, len(need.trust))
         if self.boundary == 'soft':
-            return soft_labels(one_hot(labels, num_classes), missed, rule, max(self.filter_size, 1))
-        size = self.filter_size if self.boundary == 'erode' else -1
-        return one_hot(hard_labels(labels, missed, rule, size), num_classes)
+            corrected = soft_labels(given, missed, rule, max(self.filter_size, 1))
+        else:
+            size = self.filter_size if self.boundary == 'erode' else -1
+            corrected = one_hot(hard_labels(labels, missed, rule, size), len(need.trust))
+        moved = corrected.sub_(given).clamp_min_(0).mul_(need.trust[:, None, None])
+        return moved.addcmul_(given, 1 - moved.sum(1, keepdim=True))
 
-    def weight(self, labels: Tensor, scores: Tensor, missed: Missed, rule: Rule) -> Tensor:
+    def weight(
+        self, labels: Tensor, scores: Tensor, missed: Missed, rule: Rule, need: Need
+    ) -> Tensor:
         """Weigh each pixel, ``(B, H, W)``, by how far its target can be believed."""
-        added = missed.added.bool()
-        unsure, near, predicted = (torch.zeros_like(added) for _ in range(3))
-        if self.boundary == 'ignore' and self.filter_size > 1:
-            radius = self.filter_size // 2
-            unsure = dilate(added, radius) & dilate(~added, radius)
-        if rule.background_class is not None:  # Without one, all ground is on a given object.
-            for c in rule.classes:
-                near |= labels == c
-                predicted |= scores[:, c] > rule.threshold
-            near = dilate(near, NEAR)
-        # Both measures favour objects, which does harm unless objects are really missing.
-        need = torch.as_tensor(1.0 if missed.shortfall is None else missed.shortfall)
-        weight = 1 + (self.near_weight - 1) * need.clamp(max=2) * near
-        far = missed.free & ~near
-        if self.ignore_touching:
-            touching = predicted & ~(added if missed.faint is None else added | missed.faint)
-            weight = weight - need.clamp(max=1) * (touching & far)
-        return weight * ~(unsure & far)
+        passed = missed.added.bool() if missed.faint is None else missed.added.bool() | missed.faint
+        extra, doubt = scores.new_zeros(2, *labels.shape)
+        far = missed.free
+        for c in rule.classes:
+            if self.boundary == 'ignore' and self.filter_size > 1:
+                added, radius = missed.added == c + 1, self.filter_size // 2
+                doubt = doubt.maximum(
+                    (dilate(added, radius) & dilate(~added, radius)) * need.trust[c]
+                )
+            if rule.background_class is None:  # All ground is then on a given object.
+                continue
+            # Both measures favour objects, which does harm unless objects are really missing.
+            near = dilate(labels == c, NEAR)
+            extra, far = extra.maximum(near * need.shortfall[c].clamp(max=2)), far & ~near
+            if self.ignore_touching:
+                touching = (scores[:, c] > rule.threshold) & ~passed
+                doubt = doubt.maximum(touching * need.shortfall[c].clamp(max=1))
+        return 1 + (self.near_weight - 1) * extra - doubt * far

@@ -14,6 +14,7 @@ from torchgeo.datasets.utils import Sample
 
 from ..data.module import SceneDataModule
 from ..maps.legend import IGNORE
+from ..methods.evidence import Evidence, Need
 from ..methods.losses import probabilities
 from ..methods.metrics import (
     class_scores,
@@ -85,7 +86,7 @@ class AIO2Segmentation(BaseSegmentation):
                 "priority_order".
             o2c_threshold: The probability above which a pixel is predicted; default 0.5.
             o2c_confident: Whether to add only objects that are somewhere as certain as labelled
-                ones are on average; default true.
+                ones are on average, and only as far as the labels look incomplete; default true.
             o2c_filter_size: Odd size of the box that treats additions' boundaries, or -1 for
                 none; default 3.
             o2c_boundary: "ignore" (default) leaves additions' outlines out of the loss, "soft"
@@ -142,6 +143,13 @@ class AIO2Segmentation(BaseSegmentation):
         settings = self.settings
         return settings.background_class is not None or settings.classes_to_correct is not None
 
+    @property
+    def need(self) -> Need:
+        """How much correcting each class needs; as if half were missing, unless it is measured."""
+        if self.settings.o2c_confident:
+            return self.evidence.need
+        return Need(*torch.ones(2, self.num_classes, device=self.device))
+
     def _apply_settings(self, inherited: dict[str, Any]) -> None:
         self.settings = Settings(**asdict(self.settings) | inherited | self.given)
         self.mean_teacher.alpha = self.settings.alpha
@@ -152,6 +160,7 @@ class AIO2Segmentation(BaseSegmentation):
     def build_modules(self) -> None:
         super().build_modules()
         self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
+        self.evidence = Evidence(self.num_classes)
         if self.cct:
             self.consistency = Consistency(self, self.cct, self.settings.background_class or 0)
 
@@ -214,13 +223,14 @@ class AIO2Segmentation(BaseSegmentation):
         (network,), rule, settings = self._corrector, self.rule, self.settings
         scores = probabilities(logits if network is self.model else network(x))
         fixed = batch.get('mask_fixed')
-        missed = missed_objects(labels, scores, rule, fixed, confident=settings.o2c_confident)
+        certain = self.evidence(labels, scores, rule, fixed) if settings.o2c_confident else None
+        missed = missed_objects(labels, scores, rule, fixed, certain=certain)
         for i, c in enumerate(rule.classes):
             self._added[0, c] += missed.objects[i]  # type: ignore[index]
             self._added[1, c] += (missed.added == c + 1).count_nonzero()
-        teaching = settings.teaching
-        target = teaching.target(labels, missed, rule, self.num_classes)
-        return target, teaching.weight(labels, scores, missed, rule)
+        teaching, need = settings.teaching, self.need
+        target = teaching.target(labels, missed, rule, need)
+        return target, teaching.weight(labels, scores, missed, rule, need)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
@@ -243,16 +253,17 @@ class AIO2Segmentation(BaseSegmentation):
     def on_train_epoch_end(self) -> None:
         super().on_train_epoch_end()
         if self.trainer.world_size > 1:  # Each rank's batch norm has seen its own patches.
-            for buffer in self.mean_teacher.buffers():
+            for buffer in (*self.mean_teacher.buffers(), self.evidence.sums):
                 distributed.broadcast(buffer, 0)
         iou, chance, predicted = self._score_teacher()
         objects, pixels = self.trainer.strategy.reduce(self._added, reduce_op='sum').tolist()
-        values = {'train_teacher_iou': iou}
+        values, trust = {'train_teacher_iou': iou}, self.need.trust.tolist()
         for c in self.rule.classes if self.has_rule else ():
             name = self.class_table[c]['name']
             values |= {f'added_objects/{name}': objects[c], f'added_pixels/{name}': pixels[c]}
+            values[f'added_trust/{name}'] = trust[c]
         self.log_dict({k: float(v) for k, v in values.items()}, sync_dist=True)
-        self.schedule.after_epoch(iou, chance, predicted, sum(objects))
+        self.schedule.after_epoch(iou, chance, predicted, objects, trust)
 
     @torch.no_grad()
     def _score_teacher(self) -> tuple[float, float, float]:

@@ -17,6 +17,12 @@ def steps_per_epoch(trainer: Trainer) -> float:
     return float(np.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches))
 
 
+def progress(trainer: Trainer, step: int, endless: float) -> float:
+    """Return the share of the run that is over at a step, or *endless* if it has no end."""
+    steps = trainer.estimated_stepping_batches
+    return min(1.0, step / steps) if 0 < steps < float('inf') else endless
+
+
 def is_trial(trainer: Trainer) -> bool:
     """Say whether this is a ``fast_dev_run``."""
     return bool(trainer.fast_dev_run)  # type: ignore[attr-defined]

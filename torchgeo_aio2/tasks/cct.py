@@ -13,6 +13,8 @@ from .consistency import CCTSettings, Consistency
 class CCTSegmentation(BaseSegmentation):
     """Semantic segmentation whose encoder also learns from imagery that has no labels."""
 
+    anneals = True
+
     def __init__(
         self,
         *,

@@ -13,6 +13,7 @@ from ..methods.cct.consistency import CrossConsistency, abce_weight, ramp
 from ..methods.cct.features import find_tap, with_features
 from ..methods.cct.perturbations import PAPER_DECODERS
 from ..methods.losses import probabilities
+from .batches import progress
 
 if TYPE_CHECKING:
     from .base import BaseSegmentation
@@ -97,5 +98,4 @@ NO_UNLABELLED = (
 
 
 def _progress(task: 'BaseSegmentation') -> float:
-    steps = task.trainer.estimated_stepping_batches
-    return task.global_step / steps if 0 < steps < float('inf') else 1.0
+    return progress(task.trainer, task.global_step, 1)

@@ -7,11 +7,11 @@ from lightning import Callback
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch.optim import AdamW
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from torchgeo.tasks import BaseTask
 
 from ..data.process import global_seed
-from .batches import finish_epoch, seed_epoch
+from .batches import finish_epoch, progress, seed_epoch
 from .checkpoints import FORMAT_VERSION, KEY, AtomicCheckpointIO, own_state
 from .predict import WritePredictions
 
@@ -21,6 +21,8 @@ class RunningTask(BaseTask):
 
     #: From ``seed_everything`` when the first ``fit`` starts, and from checkpoints after that.
     seed: int | None = None
+    #: Whether the learning rate falls to 0 over the run. A task with a teacher has no need.
+    anneals = False
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -28,20 +30,26 @@ class RunningTask(BaseTask):
         return {'': self}
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        """Use AdamW, at a constant rate unless *patience* is given."""
+        """Use AdamW. With *patience* its rate is cut on a plateau, whether or not it anneals."""
         name, task = next(iter(self.parts.items()))
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         # Lightning cannot clip the scaled gradients of a fused optimizer.
         fused = self._trainer is None or not self.trainer.gradient_clip_val
         optimizer = AdamW(trained, task.hparams['lr'], fused=fused)
-        if task.hparams['patience'] is None:
+        schedule: Any
+        if (patience := task.hparams['patience']) is not None:
+            schedule = {
+                'scheduler': ReduceLROnPlateau(optimizer, self.mode, patience=patience),
+                'monitor': f'{name}/{self.monitor}' if name else self.monitor,
+            }
+        elif task.anneals:
+            falling = LambdaLR(
+                optimizer, lambda step: (1 - (step and progress(self.trainer, step, 0))) ** 0.9
+            )
+            schedule = {'scheduler': falling, 'interval': 'step'}
+        else:
             return optimizer
-        scheduler = ReduceLROnPlateau(optimizer, self.mode, patience=task.hparams['patience'])
-        monitor = f'{name}/{self.monitor}' if name else self.monitor
-        return {
-            'optimizer': optimizer,
-            'lr_scheduler': {'scheduler': scheduler, 'monitor': monitor},
-        }
+        return {'optimizer': optimizer, 'lr_scheduler': schedule}
 
     def configure_callbacks(self) -> list[Callback]:
         """Have ``predict`` write rasters, unless the user has set that up."""

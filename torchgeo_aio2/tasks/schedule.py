@@ -21,7 +21,7 @@ class Schedule:
     def __init__(self, task: 'AIO2Segmentation') -> None:
         self.task = task
         self.safely_past_warmup = False
-        self.warned = False
+        self.said: set[object] = set()
 
     @property
     def warming_up(self) -> bool:
@@ -31,6 +31,11 @@ class Schedule:
     def _say(self, message: str, level: int = logging.INFO) -> None:
         if self.task.trainer.is_global_zero:
             log.log(level, message)
+
+    def _say_once(self, topic: object, message: str, level: int = logging.INFO) -> None:
+        if topic not in self.said:
+            self.said.add(topic)
+            self._say(message, level)
 
     def begin(self) -> None:
         """Check that the run can correct, and say what it will."""
@@ -67,20 +72,29 @@ class Schedule:
         if self.warming_up and self.task.trainer.state.fn == 'fit':
             restart_early_stopping(self.task.trainer)
 
-    def after_epoch(self, iou: float, chance: float, predicted: float, added: int) -> None:
+    def after_epoch(
+        self, iou: float, chance: float, predicted: float, added: list[int], trust: list[float]
+    ) -> None:
         """Extend the curve, keep warm-up checkpoints, and rewind if ACT says so."""
         task, trainer = self.task, self.task.trainer
         phase, settings, done = task.phase, task.settings, trainer.current_epoch + 1
         phase.curve[done - 1 :] = [iou]
         phase.chance = chance
         if task.o2c_active:
-            if not added and not self.warned:
-                self.warned = True
-                self._say(
+            if not any(added):
+                self._say_once(
+                    'nothing added',
                     f'Epoch {done} added no object: the teacher predicts the corrected classes on '
                     f'{predicted:.1%} of the ground, with an IoU of {iou:.2f}. Near 0% or 100% it '
                     'has collapsed; train for longer, or start correction later.',
                     logging.WARNING,
+                )
+            for c in (c for c in task.rule.classes if added[c] and not trust[c]):
+                self._say_once(
+                    c,
+                    f'The labels of {task.class_table[c]["name"]} look complete in epoch {done}, '
+                    'so additions to them are not taught. An export still finds any that are '
+                    'missing.',
                 )
             return
         if due := phase.rewind_due(settings, trainer):
