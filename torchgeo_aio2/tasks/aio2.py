@@ -14,6 +14,7 @@ from torchgeo.datasets.utils import Sample
 
 from ..data.module import SceneDataModule
 from ..maps.legend import IGNORE
+from ..methods.calibration import Calibration
 from ..methods.evidence import Evidence, Need
 from ..methods.losses import probabilities
 from ..methods.metrics import (
@@ -85,8 +86,9 @@ class AIO2Segmentation(BaseSegmentation):
             conflict_resolution: Which class gets a pixel that several propose; default
                 "priority_order".
             o2c_threshold: The probability above which a pixel is predicted; default 0.5.
-            o2c_confident: Whether to add only objects that are somewhere as certain as labelled
-                ones are on average, and only as far as the labels look incomplete; default true.
+            o2c_confident: Whether to judge predictions by those on labelled objects: a timid
+                class is raised, only objects as certain as those are added, and only as far as
+                the labels look incomplete; default true.
             o2c_filter_size: Odd size of the box that treats additions' boundaries, or -1 for
                 none; default 3.
             o2c_boundary: "ignore" (default) leaves additions' outlines out of the loss, "soft"
@@ -160,6 +162,7 @@ class AIO2Segmentation(BaseSegmentation):
     def build_modules(self) -> None:
         super().build_modules()
         self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
+        self.calibration = Calibration(self.num_classes)
         self.evidence = Evidence(self.num_classes)
         if self.cct:
             self.consistency = Consistency(self, self.cct, self.settings.background_class or 0)
@@ -223,7 +226,10 @@ class AIO2Segmentation(BaseSegmentation):
         (network,), rule, settings = self._corrector, self.rule, self.settings
         scores = probabilities(logits if network is self.model else network(x))
         fixed = batch.get('mask_fixed')
-        certain = self.evidence(labels, scores, rule, fixed) if settings.o2c_confident else None
+        certain = None
+        if settings.o2c_confident:
+            scores = self.calibration(scores, labels, rule.classes)
+            certain = self.evidence(labels, scores, rule, fixed)
         missed = missed_objects(labels, scores, rule, fixed, certain=certain)
         for i, c in enumerate(rule.classes):
             self._added[0, c] += missed.objects[i]  # type: ignore[index]
@@ -252,8 +258,8 @@ class AIO2Segmentation(BaseSegmentation):
 
     def on_train_epoch_end(self) -> None:
         super().on_train_epoch_end()
-        if self.trainer.world_size > 1:  # Each rank's batch norm has seen its own patches.
-            for buffer in (*self.mean_teacher.buffers(), self.evidence.sums):
+        if self.trainer.world_size > 1:  # Each rank's buffers have seen its own patches.
+            for buffer in self.buffers():
                 distributed.broadcast(buffer, 0)
         iou, chance, predicted = self._score_teacher()
         objects, pixels = self.trainer.strategy.reduce(self._added, reduce_op='sum').tolist()
