@@ -3,45 +3,50 @@
 import json
 import re
 from pathlib import Path
+from statistics import fmean
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from .datasets import DUBAI_NAMES
-from .plan import runs
+from .plan import STARTS, runs
+from .training import FEW
 
 DOCS = Path(__file__).parents[2] / 'docs'
+SETTING = ['data', 'labels']
+
+
+def overall(iou):
+    """Return the buildings' IoU, or the mean over land cover's classes."""
+    return iou[1] if len(iou) == 2 else fmean(iou)
+
+
+def scored(run, result):
+    """Yield what differs from the run's own fields, for each network that it scored."""
+    if run.method == 'cct-domains':
+        for data, labels in FEW.items():
+            yield {'data': data, 'labels': labels, 'classes': result[data]['student']}
+    elif '+' in run.labels and run.method in ('uncorrected', 'annealed', 'cct', 'cct-weak'):
+        yield {'classes': result['student']}  # CCT has no teacher.
+        if run.method == 'uncorrected':
+            yield {'method': 'averaged', 'classes': result['teacher']}
+    else:
+        yield {'classes': result['teacher']}
+        if 'calibrated' in result:
+            yield {'method': 'calibrated', 'classes': result['calibrated']}
 
 
 def collect(folder):
-    """Return a row for each finished run, and for each calibrated threshold."""
-    rows = []
-    for run in runs():
-        if (path := folder / f'{run.name}.json').exists():
-            result = json.loads(path.read_text())
-            # CCT has no teacher, so its comparisons are between students.
-            scores = {run.method: result['student' if '+' in run.labels else 'teacher']}
-            scores |= (
-                {'calibrated': result['calibrated']}
-                if 'calibrated' in result and '+' not in run.labels
-                else {}
-            )
-            for method, iou in scores.items():
-                objects = iou[1:] if len(iou) == 2 else iou
-                rows.append(
-                    vars(run)
-                    | {
-                        'method': method,
-                        'IoU': sum(objects) / len(objects),
-                        'classes': iou,
-                        'result': result,
-                    }
-                )
-    return pd.DataFrame(rows)
+    paths = {run: folder / f'{run.name}.json' for run in runs()}
+    results = {run: json.loads(path.read_text()) for run, path in paths.items() if path.exists()}
+    rows = pd.DataFrame(
+        vars(run) | result | own for run, result in results.items() for own in scored(run, result)
+    )
+    return rows.assign(IoU=rows['classes'].map(overall))
 
 
 def markdown(table):
-    rows = [table.columns, ['---'] * table.shape[1], *table.fillna('–').to_numpy()]
+    rows = [table.columns, ['---'] * table.shape[1], *table.round(1).fillna('–').to_numpy()]
     return '\n'.join('| ' + ' | '.join(map(str, row)) + ' |' for row in rows)
 
 
@@ -51,16 +56,64 @@ def spread(values):
     )
 
 
-def summary(rows):
-    cells = rows.groupby(['data', 'labels', 'method'], sort=False)['IoU'].agg(spread)
-    return markdown(cells.unstack('method', sort=False).reset_index())
+def summary(rows, methods):
+    cells = rows[rows['method'].isin(methods)].groupby([*SETTING, 'method'])['IoU'].agg(spread)
+    table = cells.unstack('method').reindex(columns=methods).dropna(axis=1, how='all')
+    return table.reset_index()
 
 
-def details(rows):
-    """Give each class's IoU on land cover."""
-    rows = rows[(rows['data'] == 'dubai') & (rows['seed'] == 0)]
-    classes = pd.DataFrame(rows['classes'].tolist(), rows.index, DUBAI_NAMES).round(1)
-    return markdown(pd.concat([rows[['labels', 'method']], classes], axis=1)) if len(rows) else ''
+def remaining(rows):
+    """Compare the remaining errors, and the steps to the final IoU of the paper's recipe."""
+    means = rows.groupby([*SETTING, 'method'])['IoU'].mean()
+    first = rows[rows['seed'] == 0].set_index([*SETTING, 'method'])
+    for data, labels, method in first.index:
+        keys = [(data, 'complete', 'uncorrected'), (data, labels, 'paper'), (data, labels, 'ours')]
+        if method == 'ours' and labels in ('drop50', 'drop70') and set(keys) <= set(first.index):
+            complete, paper, ours = (means[key] for key in keys)
+            goal, curve = first['IoU'][keys[1]], first['curve'][keys[2]]
+            yield {
+                'data': data,
+                'labels': labels,
+                'remaining error: paper': complete - paper,
+                'ours': complete - ours,
+                'steps: paper': f'{first["steps"][keys[1]]:.0f}',
+                'ours, to its IoU': next(
+                    (str(point['step']) for point in curve if overall(point['iou']) >= goal), None
+                ),
+            }
+
+
+def classes(rows):
+    rows = rows[(rows['data'] == 'dubai') & (rows['seed'] == 0)].sort_values(
+        'labels', kind='stable'
+    )
+    table = pd.DataFrame(rows['classes'].tolist(), rows.index, DUBAI_NAMES)
+    return pd.concat([rows[['labels', 'method']], table], axis=1)
+
+
+def triggers(rows):
+    for weights, own in rows.groupby('weights'):
+        cells = {'weights': weights}
+        for row in own.itertuples():
+            if row.method in STARTS:
+                cells[f'start at {STARTS[row.method]:.0%}'] = row.IoU
+            else:
+                step = row.start * row.epoch
+                cells[f'plateau, epochs of {row.epoch:.0f}'] = f'{row.IoU:.1f} (step {step:.0f})'
+        yield cells
+
+
+def choices(rows):
+    for row in rows.dropna(subset='chosen').itertuples():
+        curve = pd.DataFrame(row.curve).set_index('step')
+        iou = curve['iou'].map(overall)
+        yield {
+            'data': row.data,
+            'labels': row.labels,
+            "run's best": iou.max(),
+            'best.ckpt': iou[row.chosen],
+            'lowest val_loss': iou[curve['val_loss'].idxmin()],
+        }
 
 
 def plot(rows):
@@ -80,13 +133,23 @@ def plot(rows):
 
 def write(folder):
     rows, page = collect(folder), DOCS / 'accuracy.md'
-    few, text = rows['labels'].str.contains('+', regex=False), page.read_text()
+    few = rows['labels'].str.contains('+', regex=False)
+    study = rows['epoch'].notna() | rows['method'].isin(STARTS)
+    main, compared = rows[~few & ~study], ['uncorrected', 'calibrated', 'paper', 'ours']
+    others = ['pixel-wise', 'bootstrapping', 'relaxation', 'superpixels']
+    semi = ['uncorrected', 'annealed', 'averaged', 'cct', 'cct-weak', 'cct-domains']
     tables = {
-        'aio2': summary(rows[~few]),
-        'classes': details(rows[~few]),
-        'cct': summary(rows[few]) if few.any() else '',
+        'aio2': summary(main, compared),
+        'remaining': remaining(main),
+        'others': summary(main, others),
+        'classes': classes(main),
+        'triggers': triggers(rows[study]),
+        'choices': choices(rows),
+        'cct': summary(rows[few], [*semi, 'ours', 'cct+ours']),
     }
+    text = page.read_text()
     for name, table in tables.items():
+        table = markdown(pd.DataFrame(table))
         text = re.sub(f'(?s)(<!-- {name} -->).*?(<!-- end -->)', rf'\1\n\n{table}\n\n\2', text)
     page.write_text(text)
-    plot(rows[~few])
+    plot(main[main['method'].isin(compared)])

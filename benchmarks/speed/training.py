@@ -38,7 +38,7 @@ class Clock(Callback):
 
     def on_train_epoch_start(self, trainer, task):
         self.on_train_end(trainer, task)
-        self.start = time.perf_counter()
+        self.start, self.bare = time.perf_counter(), []
 
     def on_train_end(self, trainer, task):
         if hasattr(self, 'start'):
@@ -59,7 +59,7 @@ class Clock(Callback):
 def epoch(task, data, beside_bare=0, precision=32):
     clock = Clock(beside_bare)
     Trainer(
-        max_epochs=1,
+        max_epochs=2,  # The first also pays for memory and kernels, as the first bare step does.
         precision=precision,
         limit_val_batches=0,
         callbacks=clock,

@@ -43,7 +43,8 @@ from torchgeo_aio2.audit.given import given_polygons
 from torchgeo_aio2.audit.inference import Tiler
 from torchgeo_aio2.maps.geometry import moved
 from torchgeo_aio2.maps.geopackage import read_run
-from torchgeo_aio2.methods.o2c import Rule, missed_objects
+from torchgeo_aio2.methods.o2c import missed_objects
+from torchgeo_aio2.methods.rule import Rule
 
 
 def test_the_format():

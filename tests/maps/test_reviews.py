@@ -179,6 +179,14 @@ def test_merge_keeps_the_whole_map_as_it_was(suffix):
         aio2('merge', FIRST, '--output', f'map.{suffix}')
 
 
+def test_a_merge_that_adds_nothing_says_so(caplog):
+    export()
+    aio2('merge', FIRST, '--output', 'all.gpkg', '--min-score', 0)
+    assert 'No addition is taken' not in caplog.text
+    aio2('merge', FIRST, '--output', 'map.gpkg')
+    assert 'No addition is taken' in caplog.text
+
+
 def test_min_score_takes_pending_additions_only(caplog):
     rows = judge(export(), ['reject', 'unsure'])
     save(FIRST, rows.assign(score=np.where(rows.intersects(frame(MISSING).geometry[2]), 0.3, 0.8)))

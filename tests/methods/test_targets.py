@@ -3,7 +3,8 @@ import torch
 
 from torchgeo_aio2.methods.evidence import PRECISION, Evidence, Need
 from torchgeo_aio2.methods.losses import one_hot
-from torchgeo_aio2.methods.o2c import Rule, missed_objects
+from torchgeo_aio2.methods.o2c import missed_objects
+from torchgeo_aio2.methods.rule import Rule
 from torchgeo_aio2.methods.targets import Teaching
 
 RULE = Rule([1], 0)

@@ -122,7 +122,7 @@ def test_complete_labels_are_left_alone_and_the_log_says_so(caplog):
         losses.append(logged('train_loss'))
     assert losses[0] == pytest.approx(losses[1])
     assert logged('added_trust/object') == [0, 0]
-    assert caplog.text.count('labels of object look complete') == 1
+    assert caplog.text.count('labels of object (1) look complete') == 1
 
 
 def test_correction_teaches_the_missing_objects():

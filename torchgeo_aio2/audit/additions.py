@@ -17,7 +17,8 @@ from ..errors import InputError
 from ..maps.geometry import ground_area, moved, polygonal
 from ..maps.legend import IGNORE, UNMAPPED
 from ..methods.morphology import dilate
-from ..methods.o2c import Rule, cut_reach, missed_objects
+from ..methods.o2c import cut_reach, missed_objects
+from ..methods.rule import Rule
 from .given import NUMBER
 from .inference import Block, Tiler
 from .pieces import join, trace_block, whole_objects

@@ -18,7 +18,7 @@ from ..data.vectors import VectorLabels
 from ..errors import InputError
 from ..files import staging
 from ..maps import geopackage, qgis
-from ..methods.o2c import Rule
+from ..methods.rule import Rule
 from .additions import Options, Search
 from .backdrop import write_mosaics
 from .given import NUMBER, given_polygons, with_class

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..files import atomic
 from ..maps.drop import choose
 from ..maps.geometry import moved
-from ..maps.vectors import write_layer
+from ..maps.writing import write_layer
 from .module import SceneDataModule
 from .town import generate_town
 

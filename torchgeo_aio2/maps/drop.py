@@ -17,7 +17,8 @@ from ..files import atomic, existing, find_rasters, refuse_existing
 from .codes import NODATA, colour_code, colour_of, open_raster, palette, read_codes
 from .geometry import groups, moved, touching, trace
 from .legend import IGNORE, key
-from .vectors import Layer, is_vector, write_layer
+from .vectors import Layer, is_vector
+from .writing import write_layer
 
 
 def choose(count: int, rate: float, seed: int) -> np.ndarray:

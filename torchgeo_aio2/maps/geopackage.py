@@ -15,7 +15,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from ..errors import InputError
 from ..files import existing
-from .vectors import write_geopackage_layer
+from .writing import write_geopackage_layer
 
 FORMAT_VERSION = 1
 VERDICTS = ('pending', 'accept', 'reject', 'unsure')

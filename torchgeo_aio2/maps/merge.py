@@ -12,8 +12,9 @@ from ..errors import InputError
 from ..files import refuse_existing
 from .geopackage import LABEL_FIELDS, read_run, read_table
 from .legend import key
-from .vectors import Layer, write_layer
+from .vectors import Layer
 from .verdicts import read_review, tally
+from .writing import write_layer
 
 log = logging.getLogger(__name__)
 ORIGIN = 'origin'
@@ -38,6 +39,8 @@ def merge(
     taken = additions['verdict'] == 'accept'
     if min_score is not None:
         taken |= (additions['verdict'] == 'pending') & (additions['score'] >= min_score)
+    if not taken.any() and (additions['verdict'] == 'pending').any():
+        log.warning('No addition is taken. Accept some in QGIS and save, or give --min-score.')
     additions = additions[taken]
     additions[ORIGIN] = additions['verdict'].replace({'accept': 'accepted'})
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .o2c import Rule
+from .rule import Rule
 
 #: About this share of certain pixels is labelled even if the labels are complete.
 PRECISION = 0.88

@@ -8,7 +8,8 @@ from torch import Tensor
 from .evidence import Need
 from .losses import one_hot
 from .morphology import dilate
-from .o2c import Missed, Rule, hard_labels, soft_labels
+from .o2c import Missed, hard_labels, soft_labels
+from .rule import Rule
 
 Boundary = Literal['ignore', 'soft', 'erode']
 #: Pixels this close to a given object were looked at by whoever drew it.

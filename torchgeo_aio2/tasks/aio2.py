@@ -23,7 +23,8 @@ from ..methods.metrics import (
     omission_proof_score,
     predicted_classes,
 )
-from ..methods.o2c import Conflict, Rule, missed_objects
+from ..methods.o2c import missed_objects
+from ..methods.rule import Conflict, Rule
 from ..methods.targets import Boundary
 from ..methods.teacher import MeanTeacherWrapper
 from .base import BaseSegmentation, streams

@@ -8,7 +8,6 @@ import lightning
 import torch
 from torch import Tensor, nn
 from torchgeo.datamodules import BaseDataModule
-from torchgeo.datasets import RGBBandsMissingError
 from torchgeo.datasets.utils import Sample
 from torchgeo.models import get_weight
 from torchgeo.tasks import SemanticSegmentation
@@ -16,13 +15,14 @@ from torchvision.models._api import WeightsEnum
 
 from ..data.module import SceneDataModule
 from ..errors import InputError
-from ..maps.legend import IGNORE, UNMAPPED, key
+from ..maps.legend import IGNORE, UNMAPPED
 from ..methods.losses import LossName, SegmentationLoss, probabilities
-from ..methods.metrics import predicted_classes
+from .agreement import check_batches, sizes_of
 from .batches import fixed_batches
 from .checkpoints import AtomicCheckpointIO
 from .consistency import Consistency
 from .metrics import Scores
+from .pictures import log_picture
 from .running import RunningTask
 
 SIZES = ('in_channels', 'num_classes')
@@ -187,21 +187,7 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
                 )
 
     def _adopt(self, data: SceneDataModule, stage: str) -> None:
-        found = {'in_channels': data.num_bands(stage)}
-        if stage != 'predict':
-            names = data.legend.names
-            if self.binary and len(names) > 2:
-                raise InputError(
-                    f'task=binary, but the labels have the classes {names}. Use task: multiclass '
-                    f'(num_classes={len(names)}), or map them to 0 and 1 with `classes`.'
-                )
-            found |= {} if self.binary else {'num_classes': len(names)}
-            known, given = [row['value'] for row in self.classes or ()], data.legend.values
-            if len(known) == len(given) > 2 and list(map(key, known)) != list(map(key, given)):
-                raise InputError(
-                    f'The model has the classes {known}, but the labels have {given}. Set '
-                    "`classes` to the model's, in that order."
-                )
+        found = sizes_of(self, data, stage)
         wrong = {name: value for name, value in found.items() if self.hparams[name] != value}
         for name in wrong.keys() - self._left_out:
             raise InputError(
@@ -209,7 +195,7 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
                 f'{wrong[name]} or leave it out; a checkpoint needs data like its own.'
             )
         self._resize(found)
-        self._check_batches(data)
+        check_batches(self, data)
         if stage == 'fit' and self.classes is None:
             self.classes = data.legend.table()
             self.band_mean.copy_(data.mean)
@@ -229,18 +215,6 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
                 old[name].data = new.data
                 setattr(self.get_submodule(owner), attribute, old[name])
         self.configure_metrics()
-
-    def _check_batches(self, data: SceneDataModule) -> None:
-        shape = data.shape
-        stride = getattr(getattr(self.model, 'encoder', None), 'output_stride', 1)
-        needs_multiple = getattr(self.model, 'requires_divisible_input_shape', False)
-        if needs_multiple and any(side % stride for side in shape):
-            raise InputError(f'patch_size={shape} must be a multiple of {stride} for this model.')
-        pools = self.hparams['model'] in ('deeplabv3+', 'upernet') or max(shape) <= stride
-        if data.batch_size == 1 and pools and self.trainer.state.fn == 'fit':
-            raise InputError(
-                'batch_size=1 leaves this model one value to normalise. Use 2 or more.'
-            )
 
     def normalise(self, image: Tensor, valid: Tensor | None = None) -> Tensor:
         """Apply the band statistics to ``(B, C, H, W)``; invalid pixels become the mean."""
@@ -262,10 +236,11 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
             and 'mask_valid' not in batch
             and isinstance(self.datamodule, BaseDataModule)
         ):
-            image = self._denormalised(image)  # The network knows raw imagery by our statistics.
+            image = self.denormalised(image)  # The network knows raw imagery by our statistics.
         return self.normalise(image, batch.get('mask_valid'))
 
-    def _denormalised(self, image: Tensor) -> Tensor:
+    def denormalised(self, image: Tensor) -> Tensor:
+        """Undo a stock data module's normalisation."""
         mean, std = (
             torch.as_tensor(v).to(image) for v in (self.datamodule.mean, self.datamodule.std)
         )
@@ -348,7 +323,7 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
         """Score a batch against its given labels."""
         logits = self._evaluate(batch, 'val')
         if batch_idx == 0 and not self.trainer.sanity_checking and self.trainer.is_global_zero:
-            self._log_picture(batch, logits)
+            log_picture(self, batch, logits)
 
     def test_step(self, batch: Sample, batch_idx: int, dataloader_idx: int = 0) -> None:
         """Score a batch against its given labels."""
@@ -365,25 +340,6 @@ class BaseSegmentation(RunningTask, SemanticSegmentation):
     def further_panels(self, batch: Sample) -> dict[str, Tensor]:
         """Return more class maps to draw beside a batch's labels and prediction."""
         return {}
-
-    def _log_picture(self, batch: Sample, logits: Tensor) -> None:
-        board = getattr(self.logger, 'experiment', None)
-        if not hasattr(type(board), 'add_figure') or not isinstance(
-            self.datamodule, BaseDataModule
-        ):
-            return
-        labels = self.given_labels(batch)
-        i = int(((labels > 0) & (labels != IGNORE)).sum((1, 2)).argmax())
-        one = {k: v[i : i + 1] for k, v in batch.items() if isinstance(v, Tensor)}
-        one |= self.further_panels(one) | {'prediction': predicted_classes(logits[i : i + 1])}
-        if 'mask_valid' not in one:
-            one['image'] = self._denormalised(one['image'])
-        try:
-            figure = self.datamodule.plot({name: value[0].cpu() for name, value in one.items()})
-        except RGBBandsMissingError:
-            return
-        if figure:
-            board.add_figure(self.picture_tag, figure, self.global_step)  # type: ignore[union-attr]
 
     def data_facts(self) -> dict[str, Any]:
         """Return what the data has told the task, for a checkpoint."""

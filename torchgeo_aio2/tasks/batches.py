@@ -12,22 +12,6 @@ from torch.utils.data import DataLoader
 from torchgeo.datasets.utils import Sample
 
 
-def steps_per_epoch(trainer: Trainer) -> float:
-    """Return the optimizer steps in an epoch; infinite for a loader with no length."""
-    return float(np.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches))
-
-
-def progress(trainer: Trainer, step: int, endless: float) -> float:
-    """Return the share of the run that is over at a step, or *endless* if it has no end."""
-    steps = trainer.estimated_stepping_batches
-    return min(1.0, step / steps) if 0 < steps < float('inf') else endless
-
-
-def is_trial(trainer: Trainer) -> bool:
-    """Say whether this is a ``fast_dev_run``."""
-    return bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
-
-
 def seed_epoch(trainer: Trainer, seed: int, first: bool) -> None:
     """Make an epoch's random numbers depend on (seed, epoch, rank), and not on a restart."""
     entropy = np.random.SeedSequence([seed, trainer.current_epoch, trainer.global_rank])

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import InputError
-from ..methods.o2c import Rule
+from ..methods.rule import Rule
 from .base import BaseSegmentation, streams
 from .consistency import CCTSettings, Consistency
 

@@ -13,7 +13,7 @@ from ..methods.cct.consistency import CrossConsistency, abce_weight, ramp
 from ..methods.cct.features import find_tap, with_features
 from ..methods.cct.perturbations import PAPER_DECODERS
 from ..methods.losses import probabilities
-from .batches import progress
+from .trainers import progress
 
 if TYPE_CHECKING:
     from .base import BaseSegmentation

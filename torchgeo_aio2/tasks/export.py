@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.cli import SaveConfigCallback
 from torch import Tensor
 
 from ..audit.additions import Options
@@ -23,11 +22,11 @@ from ..errors import InputError
 from ..files import staging
 from ..methods.triggers import has_learnt
 from .aio2 import AIO2Segmentation
-from .batches import is_trial
 from .cct import CCTSegmentation
 from .checkpoints import load_checkpoint, own_state
 from .phase import Phase
 from .predict import as_in_prediction, check_overlap, make_tiler
+from .trainers import config_saver, is_trial, run_folder
 
 log = logging.getLogger(__name__)
 Searching = AIO2Segmentation | CCTSegmentation
@@ -84,8 +83,8 @@ class ExportCorrections(Callback):
         if trainer.progress_bar_callback:  # Or it would be drawn again below our last words.
             trainer.progress_bar_callback.teardown(trainer, task, 'fit')
         checkpoint = self._choose_checkpoint(trainer)
-        saver = next((c for c in trainer.callbacks if isinstance(c, SaveConfigCallback)), None)  # type: ignore[attr-defined]
-        saved = Path(trainer.log_dir or '', saver.config_filename) if saver else None
+        saver = config_saver(trainer)
+        saved = run_folder(trainer) / saver.config_filename if saver else None
         try:
             self.export(task, checkpoint, saver.parser.dump(saver.config) if saver else None)
         except Exception as error:
@@ -113,7 +112,7 @@ class ExportCorrections(Callback):
                     chosen = path
                     break
         if (chosen := trainer.strategy.broadcast(chosen)) is None:
-            folder = Path(trainer.log_dir or trainer.default_root_dir, 'checkpoints')
+            folder = run_folder(trainer) / 'checkpoints'
             trainer.save_checkpoint(chosen := folder / f'exported-step={trainer.global_step}.ckpt')
         return Path(chosen).absolute()
 
@@ -151,6 +150,7 @@ class ExportCorrections(Callback):
             log.info(
                 'The imagery has no georeference: coordinates are pixels (x = column, y = -row).'
             )
+        log.info(f'Searched with the network of epoch {run["epoch"]}: {path}')
         log.info(f'QGIS project: {written.with_suffix(".qgs")}')
         log.info(f'Wrote {len(additions):,} additions to {written}')
         if hasattr(task.datamodule, 'judge_additions'):

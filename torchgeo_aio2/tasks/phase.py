@@ -8,9 +8,9 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from ..errors import InputError
 from ..methods.triggers import ACTTracker, on_plateau
-from .batches import is_trial, steps_per_epoch
 from .best import BestCheckpoint
 from .settings import Settings
+from .trainers import budget, is_trial, steps_per_epoch
 
 
 @dataclass
@@ -85,14 +85,6 @@ class Phase:
                 f'ACT was silent at its deadline, epoch {done}; its estimate is I_r={epoch}',
             )
         return None
-
-
-def budget(trainer: Trainer) -> float:
-    """Return the number of epochs that the run has; it may be infinite."""
-    limits = [math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs]
-    if trainer.max_steps != -1:
-        limits.append(max(1, math.ceil(trainer.max_steps / steps_per_epoch(trainer))))
-    return min(limits)
 
 
 def restart_early_stopping(trainer: Trainer) -> None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.cli import SaveConfigCallback
 from lightning.pytorch.trainer.states import RunningStage
 from torch import Tensor, nn
 from torchgeo.datamodules import GeoDataModule
@@ -18,6 +17,7 @@ from ..data.module import SceneDataModule
 from ..data.stock import stock_ground
 from ..errors import InputError
 from ..methods.losses import probabilities
+from .trainers import config_saver, run_folder
 
 if TYPE_CHECKING:
     from .base import BaseSegmentation
@@ -74,11 +74,11 @@ class WritePredictions(Callback):
         self.output_dir, self.overlap = output_dir, check_overlap(overlap)
 
     def on_predict_start(self, trainer: Trainer, module: Any) -> None:
-        command_line = any(isinstance(c, SaveConfigCallback) for c in trainer.callbacks)  # type: ignore[attr-defined]
+        command_line = config_saver(trainer) is not None
         self.is_all_done = command_line or not trainer.predict_loop.return_predictions
         if command_line and trainer.ckpt_path is None:
             raise InputError('Give --ckpt_path: without it the network is untrained.')
-        home = self.output_dir or Path(trainer.log_dir or trainer.default_root_dir, 'predictions')
+        home = self.output_dir or run_folder(trainer) / 'predictions'
         for domain, task in module.parts.items():
             if self.is_all_done or isinstance(task.datamodule, GeoDataModule):
                 self._write(task, Path(home, domain).expanduser())

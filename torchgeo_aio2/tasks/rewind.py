@@ -36,9 +36,8 @@ def find_nearest_checkpoint(directory: str | Path, epoch: int) -> Path:
     return found[nearest(found, epoch)]
 
 
-def save(trainer: 'Trainer', saved: dict[int, str], directory: str | None, epoch: int) -> None:
+def save(trainer: 'Trainer', saved: dict[int, str], folder: Path, epoch: int) -> None:
     """Save a warm-up checkpoint, and note it in *saved*."""
-    folder = Path(directory or Path(trainer.log_dir or trainer.default_root_dir, 'warmup'))
     saved[epoch] = str(folder.expanduser().absolute() / f'warmup-epoch={epoch:03d}.ckpt')
     trainer.save_checkpoint(saved[epoch], weights_only=False)
 

@@ -11,9 +11,10 @@ from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from torchgeo.tasks import BaseTask
 
 from ..data.process import global_seed
-from .batches import finish_epoch, progress, seed_epoch
+from .batches import finish_epoch, seed_epoch
 from .checkpoints import FORMAT_VERSION, KEY, AtomicCheckpointIO, own_state
 from .predict import WritePredictions
+from .trainers import progress
 
 
 class RunningTask(BaseTask):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from ..methods.triggers import has_learnt
 from . import rewind
-from .batches import is_trial
-from .phase import budget, restart_best_checkpoints, restart_early_stopping
+from .phase import restart_best_checkpoints, restart_early_stopping
+from .trainers import budget, is_trial, run_folder
 
 if TYPE_CHECKING:
     from .aio2 import AIO2Segmentation
@@ -92,9 +92,9 @@ class Schedule:
             for c in (c for c in task.rule.classes if added[c] and not trust[c]):
                 self._say_once(
                     c,
-                    f'The labels of {task.class_table[c]["name"]} look complete in epoch {done}, '
-                    'so additions to them are not taught. An export still finds any that are '
-                    'missing.',
+                    f'The labels of {task.class_table[c]["name"]} ({c}) look complete in epoch '
+                    f'{done}, so additions to them are not taught. An export still finds any that '
+                    'are missing.',
                 )
             return
         if due := phase.rewind_due(settings, trainer):
@@ -113,7 +113,8 @@ class Schedule:
                 first = rewind.nearest(saved, tracker.transition_end // 2)
                 self._discard([epoch for epoch in saved if epoch < first])
         if is_due and (settings.trigger == 'act' or settings.act_checkpoint_dir):
-            rewind.save(task.trainer, saved, settings.act_checkpoint_dir, done)
+            folder = settings.act_checkpoint_dir or run_folder(task.trainer) / 'warmup'
+            rewind.save(task.trainer, saved, Path(folder), done)
 
     def _rewind(self, target: int, reason: str, done: int) -> None:
         phase, trainer = self.task.phase, self.task.trainer

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from ..errors import InputError
-from ..methods.o2c import Conflict, Rule, check_filter_size
+from ..methods.o2c import check_filter_size
+from ..methods.rule import Conflict, Rule
 from ..methods.targets import Boundary, Teaching
 from ..methods.triggers import ACTTracker
 

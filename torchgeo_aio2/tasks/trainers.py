@@ -1,0 +1,43 @@
+"""What a trainer says of its run: how long it is, how it was started and where it writes."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning import Trainer
+from lightning.pytorch.cli import SaveConfigCallback
+
+
+def steps_per_epoch(trainer: Trainer) -> float:
+    """Return the optimizer steps in an epoch; infinite for a loader with no length."""
+    return float(np.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches))
+
+
+def progress(trainer: Trainer, step: int, endless: float) -> float:
+    """Return the share of the run that is over at a step, or *endless* if it has no end."""
+    steps = trainer.estimated_stepping_batches
+    return min(1.0, step / steps) if 0 < steps < float('inf') else endless
+
+
+def is_trial(trainer: Trainer) -> bool:
+    """Say whether this is a ``fast_dev_run``."""
+    return bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
+
+
+def budget(trainer: Trainer) -> float:
+    """Return the number of epochs that the run has; it may be infinite."""
+    limits = [math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs]
+    if trainer.max_steps != -1:
+        limits.append(max(1, math.ceil(trainer.max_steps / steps_per_epoch(trainer))))
+    return min(limits)
+
+
+def run_folder(trainer: Trainer) -> Path:
+    """Return the folder of the run's logs; every rank must ask."""
+    return Path(trainer.log_dir or trainer.default_root_dir)
+
+
+def config_saver(trainer: Any) -> SaveConfigCallback | None:
+    """Return the callback that holds the configuration, if a command line started the run."""
+    return next((c for c in trainer.callbacks if isinstance(c, SaveConfigCallback)), None)
