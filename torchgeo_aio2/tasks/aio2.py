@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import Callback
@@ -252,7 +252,8 @@ class AIO2Segmentation(BaseSegmentation):
         self.schedule.before_validation()
 
     def on_validation_epoch_end(self) -> None:
-        matrix = self.trainer.strategy.reduce(self.val_metrics.matrix.clone(), reduce_op='sum')
+        own = cast(Tensor, self.val_metrics.matrix)
+        matrix = self.trainer.strategy.reduce(own.clone(), reduce_op='sum')
         score = omission_proof_score(matrix[:-1], self.settings.background_class)
         self.log(SCORE, score, prog_bar=True)
         super().on_validation_epoch_end()

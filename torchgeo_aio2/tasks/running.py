@@ -40,7 +40,7 @@ class RunningTask(BaseTask):
         schedule: Any
         if (patience := task.hparams['patience']) is not None:
             schedule = {
-                'scheduler': ReduceLROnPlateau(optimizer, self.mode, patience=patience),
+                'scheduler': ReduceLROnPlateau(optimizer, self.mode, patience=patience),  # type: ignore[arg-type]
                 'monitor': f'{name}/{self.monitor}' if name else self.monitor,
             }
         elif task.anneals:
