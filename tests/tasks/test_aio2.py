@@ -342,6 +342,17 @@ def test_wrong_settings_are_refused_before_the_first_step(
         (torchgeo if command == 'fit' else aio2)(command, *config(town() | data, model))
 
 
+def test_a_default_run_and_its_resumption_print_no_warning():
+    """But for the advice to use workers, which users can follow."""
+    arguments = config(trainer={'logger': None, 'log_every_n_steps': 50}, export={})
+    command = [sys.executable, '-m', 'torchgeo', 'fit', *arguments]
+    output = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    command += ['--ckpt_path', last_checkpoint(), '--trainer.max_epochs=3']
+    output += subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    assert 'corrections-2.gpkg' in output
+    assert [line for line in output.splitlines() if '.py:' in line and 'workers' not in line] == []
+
+
 def test_a_refusal_has_no_traceback():
     arguments = config(None, {'o2c_filter_size': 4})
     result = subprocess.run(

@@ -195,6 +195,7 @@ class AIO2Segmentation(BaseSegmentation):
 
     def _begin_epoch(self) -> None:
         self._added = torch.zeros(2, self.num_classes, dtype=torch.long, device=self.device)
+        self._matrix = self._added.new_zeros(self.num_classes + 1, self.num_classes)
         live = self.teacher if self.settings.correct_model == 'teacher' else self.model
         frozen = self.o2c_active and self.settings.correct_base == 'epoch'
         # In a tuple, so that it is not a submodule, which checkpoints would hold.
@@ -225,8 +226,10 @@ class AIO2Segmentation(BaseSegmentation):
             batch: The whole batch.
         """
         (network,), rule, settings = self._corrector, self.rule, self.settings
-        scores = probabilities(logits if network is self.model else network(x))
-        fixed = batch.get('mask_fixed')
+        output = logits if network is self.model else network(x)
+        if network is self.teacher:
+            self._count(output, labels)
+        scores, fixed = probabilities(output), batch.get('mask_fixed')
         certain = None
         if settings.o2c_confident:
             scores = self.calibration(scores, labels, rule.classes)
@@ -273,20 +276,20 @@ class AIO2Segmentation(BaseSegmentation):
         self.log_dict({k: float(v) for k, v in values.items()}, sync_dist=True)
         self.schedule.after_epoch(iou, chance, predicted, objects, trust)
 
+    def _count(self, logits: Tensor, labels: Tensor) -> None:
+        self._matrix += confusion_matrix(
+            predicted_classes(logits), labels, self.num_classes, IGNORE
+        )
+
     @torch.no_grad()
     def _score_teacher(self) -> tuple[float, float, float]:
-        """Return the teacher's IoU on the probe, that of chance, and the share that it predicts."""
-        matrix = torch.zeros(
-            self.num_classes + 1, self.num_classes, dtype=torch.long, device=self.device
-        )
-        for batch in self._probe:
+        """Return the teacher's training IoU, that of chance, and the share that it predicts."""
+        # A teacher that corrects has been scored on the way, for nothing.
+        for batch in () if self._matrix.any() else self._probe:
             batch = self.transfer_batch_to_device(batch, self.device, 0)
             with self.trainer.precision_plugin.forward_context():
-                predicted = predicted_classes(self.teacher(self.inputs(batch)))
-            matrix += confusion_matrix(
-                predicted, self.given_labels(batch), self.num_classes, IGNORE
-            )
-        matrix = self.trainer.strategy.reduce(matrix, reduce_op='sum')[:-1].cpu()
+                self._count(self.teacher(self.inputs(batch)), self.given_labels(batch))
+        matrix = self.trainer.strategy.reduce(self._matrix, reduce_op='sum')[:-1].cpu()
         classes = list(self.rule.classes if self.has_rule else range(self.num_classes))
         shares = matrix / matrix.sum().clamp_min(1)
         scored = [c for c in classes if matrix[c].any()] or classes

@@ -1,5 +1,6 @@
 """Keeping the best checkpoint when the validation labels are incomplete too."""
 
+import warnings
 from typing import Any
 
 from lightning import LightningModule, Trainer
@@ -24,6 +25,8 @@ class BestCheckpoint(ModelCheckpoint):
         """Go before Lightning's own checkpoint callback, unless the user has configured one."""
         if list(map(vars, trainer.checkpoint_callbacks)) == [vars(ModelCheckpoint())]:
             trainer.callbacks.insert(trainer.callbacks.index(trainer.checkpoint_callback), cls())
+            # On resuming, Lightning's own would warn of losing scores that it never kept.
+            warnings.filterwarnings('ignore', 'The dirpath has changed')
 
     def on_train_start(self, trainer: Any, task: LightningModule) -> None:
         super().on_train_start(trainer, task)
