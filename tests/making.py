@@ -1,5 +1,6 @@
 """Small inputs in users' formats, and ways to run the product on them."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -18,6 +19,7 @@ from torchgeo.main import main
 from torchgeo_aio2 import AIO2Segmentation, SceneDataModule, cli
 from torchgeo_aio2.maps.geometry import moved
 
+ACCELERATOR = os.environ.get('AIO2_ACCELERATOR', 'cpu')
 CRS = 'EPSG:32633'
 PLACE = Affine(0.3, 0, 500_000.1, 0, -0.3, 5_300_000.7)
 SIZE = 96
@@ -136,7 +138,8 @@ def config(
         'enable_progress_bar': False,
         'enable_model_summary': False,
         'log_every_n_steps': 1,
-        'accelerator': 'cpu',
+        'accelerator': ACCELERATOR,
+        'devices': 1,
         'logger': {'class_path': 'CSVLogger', 'init_args': {'save_dir': 'run', 'name': ''}},
     } | (trainer or {})
     if export is not None:

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from affine import Affine
 
-from tests.making import HOUSES, PLACE, burnt, picture, raster, torchgeo, vector
+from tests.making import ACCELERATOR, HOUSES, PLACE, burnt, picture, raster, torchgeo, vector
 from tests.tasks.test_stock import landcover_ai
 
 ROOT = Path(__file__).parents[1]
@@ -16,7 +16,8 @@ SMALL = [
     '--trainer.max_epochs=2',
     '--trainer.limit_train_batches=2',
     '--trainer.limit_val_batches=1',
-    '--trainer.accelerator=cpu',
+    f'--trainer.accelerator={ACCELERATOR}',
+    '--trainer.devices=1',
 ]
 SIZES = {'patch_size': 32, 'batch_size': 2}
 

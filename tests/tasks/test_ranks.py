@@ -29,7 +29,7 @@ from tests.tasks.test_aio2 import ACT, SCRIPTED
 from tests.tasks.test_cct import CCT, with_unlabelled
 from torchgeo_aio2.audit import inference
 
-RANKS = {'strategy': 'ddp', 'devices': 2}
+RANKS = {'accelerator': 'cpu', 'strategy': 'ddp', 'devices': 2}
 WITNESS = {'class_path': 'tests.tasks.test_ranks.Witness'}
 
 
