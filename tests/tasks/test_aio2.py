@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from copy import deepcopy
 from pathlib import Path
 
 import geopandas
@@ -14,6 +15,7 @@ from tests.making import (
     HOUSES,
     MAPPED,
     MISSING,
+    Perfect,
     aio2,
     burnt,
     config,
@@ -397,3 +399,14 @@ def test_divergence_stops_the_run_before_it_is_saved_or_exported():
         for v in saved(p)['state_dict'].values()
     )
     assert not Path('review').exists()
+
+
+@pytest.mark.parametrize('confident', [True, False])
+def test_the_picture_shows_what_is_added_and_teaches_nothing(confident):
+    task, (faint, *clear) = Perfect(task='binary', o2c_confident=confident), MISSING
+    image = torch.tensor(3 * burnt([*MAPPED, *clear]) + 1.2 * burnt([faint])).expand(1, 3, -1, -1)
+    batch = {'image': image.float(), 'mask': torch.tensor(burnt(MAPPED))[None]}
+    before = deepcopy(task.state_dict())
+    shown = task.further_panels(batch)['additions'][0]
+    assert (shown.numpy() == burnt(clear if confident else MISSING)).all()
+    torch.testing.assert_close(task.state_dict(), before, rtol=0, atol=0)

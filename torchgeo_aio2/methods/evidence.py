@@ -53,7 +53,7 @@ class Evidence(nn.Module):
         given = labels.to(torch.int16)
         if fixed is not None:  # Ground that is known to be complete says nothing of the rest.
             given = given.masked_fill(fixed.bool().view_as(given), -1)
-        free = torch.stack([given == c for c in rule.replaceable]).any(0)
+        free = rule.free(given)
         marks = torch.zeros_like(free)
         for c in rule.classes:
             sums, score = self.sums[c].mul_(MEMORY), scores[:, c].contiguous()

@@ -59,7 +59,7 @@ def missed_objects(
     score = native(scores.float())
     xp = library(score)
     given = xp.asarray(native(labels), dtype=xp.int16)  # Each pass over wider pixels is dear.
-    free = reduce(or_, (given == c for c in rule.replaceable))
+    free = rule.free(given)
     if fixed is not None:
         fixed = fixed.bool().reshape(labels.shape)
         free &= ~native(fixed)
@@ -126,7 +126,9 @@ def _planes(
 def _run_starts(codes: Array, mask: Array) -> Array:
     """Thin a mask to the first pixel of each stretch of a row that has one code."""
     continued = library(mask).zeros_like(mask)
-    continued[..., 1:] = mask[..., :-1] & (codes[..., 1:] == codes[..., :-1])
+    continued[..., 1:] = mask[..., :-1]
+    if codes.dtype != mask.dtype:  # Else there is one class, and so one code.
+        continued[..., 1:] &= codes[..., 1:] == codes[..., :-1]
     return mask & ~continued
 
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Literal, get_args
 
 from ..errors import InputError
+from .arrays import Array
 
 Conflict = Literal['priority_order', 'teacher_confidence']
 
@@ -62,3 +65,7 @@ class Rule:
         """The given classes whose pixels may change."""
         known = self.classes if self.background_class is None else [self.background_class]
         return known if self.unmapped is None else [*known, self.unmapped]
+
+    def free(self, labels: Array) -> Array:
+        """Mark the pixels of a replaceable class."""
+        return reduce(or_, (labels == c for c in self.replaceable))

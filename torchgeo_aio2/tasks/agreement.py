@@ -7,10 +7,10 @@ from ..errors import InputError
 from ..maps.legend import key
 
 if TYPE_CHECKING:
-    from .base import BaseSegmentation
+    from .network import NetworkTask
 
 
-def sizes_of(task: 'BaseSegmentation', data: SceneDataModule, stage: str) -> dict[str, int]:
+def sizes_of(task: 'NetworkTask', data: SceneDataModule, stage: str) -> dict[str, int]:
     """Return the sizes that the data asks of the network, refusing classes that are not its own."""
     sizes = {'in_channels': data.num_bands(stage)}
     if stage == 'predict':
@@ -30,7 +30,7 @@ def sizes_of(task: 'BaseSegmentation', data: SceneDataModule, stage: str) -> dic
     return sizes if task.binary else sizes | {'num_classes': len(names)}
 
 
-def check_batches(task: 'BaseSegmentation', data: SceneDataModule) -> None:
+def check_batches(task: 'NetworkTask', data: SceneDataModule) -> None:
     """Refuse patches and batches that the network cannot take."""
     shape = data.shape
     stride = getattr(getattr(task.model, 'encoder', None), 'output_stride', 1)

@@ -23,7 +23,7 @@ from ..methods.metrics import (
     omission_proof_score,
     predicted_classes,
 )
-from ..methods.o2c import missed_objects
+from ..methods.o2c import Missed, missed_objects
 from ..methods.rule import Conflict, Rule
 from ..methods.targets import Boundary
 from ..methods.teacher import MeanTeacherWrapper
@@ -229,18 +229,29 @@ class AIO2Segmentation(BaseSegmentation):
         output = logits if network is self.model else network(x)
         if network is self.teacher:
             self._count(output, labels)
-        scores, fixed = probabilities(output), batch.get('mask_fixed')
-        certain = None
-        if settings.o2c_confident:
-            scores = self.calibration(scores, labels, rule.classes)
-            certain = self.evidence(labels, scores, rule, fixed)
-        missed = missed_objects(labels, scores, rule, fixed, certain=certain)
+        scores, missed = self._search(output, labels, batch, self.calibration, self.evidence)
         for i, c in enumerate(rule.classes):
             self._added[0, c] += missed.objects[i]  # type: ignore[index]
             self._added[1, c] += (missed.added == c + 1).count_nonzero()
         teaching, need = settings.teaching, self.need
         target = teaching.target(labels, missed, rule, need)
         return target, teaching.weight(labels, scores, missed, rule, need)
+
+    def _search(
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        batch: Sample,
+        calibration: Calibration,
+        evidence: Evidence,
+    ) -> tuple[Tensor, Missed]:
+        """Return a batch's scores and the objects to add; the last two arguments learn from it."""
+        scores, rule, fixed = probabilities(logits), self.rule, batch.get('mask_fixed')
+        certain = None
+        if self.settings.o2c_confident:
+            scores = calibration(scores, labels, rule.classes)
+            certain = evidence(labels, scores, rule, fixed)
+        return scores, missed_objects(labels, scores, rule, fixed, certain=certain)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
@@ -306,9 +317,10 @@ class AIO2Segmentation(BaseSegmentation):
     def further_panels(self, batch: Sample) -> dict[str, Tensor]:
         if not self.has_rule:
             return {}
-        scores = probabilities(self.teacher(self.inputs(batch)))
-        missed = missed_objects(
-            self.given_labels(batch), scores, self.rule, batch.get('mask_fixed')
+        logits, labels = self.teacher(self.inputs(batch)), self.given_labels(batch)
+        # Copies, or validation labels would steer the training.
+        _, missed = self._search(
+            logits, labels, batch, *deepcopy((self.calibration, self.evidence))
         )
         return {'additions': (missed.added.long() - 1).clamp_min(0)}
 

@@ -1,10 +1,11 @@
-"""Keeping the best checkpoint when the validation labels are incomplete too."""
+"""Best scores: keeping the best checkpoint, and forgetting those of the warm-up."""
 
+import math
 import warnings
 from typing import Any
 
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch import Tensor
 
 SCORE = 'val_score'
@@ -42,3 +43,26 @@ class BestCheckpoint(ModelCheckpoint):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state['dirpath'] == self.dirpath:  # A file in an earlier run's folder stays as it is.
             super().load_state_dict(state)
+
+
+def restart_early_stopping(trainer: Trainer) -> None:
+    """Make EarlyStopping forget the scores that it has seen."""
+    for stopper in trainer.early_stopping_callbacks:
+        if isinstance(stopper, EarlyStopping):
+            stopper.wait_count = 0
+            stopper.best_score = stopper.best_score.new_tensor(_worst(stopper.mode))
+
+
+def restart_best_checkpoints(trainer: Trainer) -> None:
+    """Make ModelCheckpoint forget its best scores; their files stay."""
+    for saver in trainer.checkpoint_callbacks:
+        if isinstance(saver, BestCheckpoint):
+            saver.peak = 0.0  # It keeps its path, so the next best.ckpt replaces the old.
+        elif isinstance(saver, ModelCheckpoint) and saver.monitor:
+            saver.best_k_models, saver.best_model_score = {}, None
+            saver.best_model_path = saver.kth_best_model_path = ''
+            saver.kth_value = saver.kth_value.new_tensor(_worst(saver.mode))
+
+
+def _worst(mode: str) -> float:
+    return math.inf if mode == 'min' else -math.inf

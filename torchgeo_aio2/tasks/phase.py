@@ -1,14 +1,11 @@
 """When warm-up ends and correction begins."""
 
-import math
 from dataclasses import dataclass, field
 
 from lightning import Trainer
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from ..errors import InputError
 from ..methods.triggers import ACTTracker, on_plateau
-from .best import BestCheckpoint
 from .settings import Settings
 from .trainers import budget, is_trial, steps_per_epoch
 
@@ -85,26 +82,3 @@ class Phase:
                 f'ACT was silent at its deadline, epoch {done}; its estimate is I_r={epoch}',
             )
         return None
-
-
-def restart_early_stopping(trainer: Trainer) -> None:
-    """Make EarlyStopping forget the scores that it has seen."""
-    for stopper in trainer.early_stopping_callbacks:
-        if isinstance(stopper, EarlyStopping):
-            stopper.wait_count = 0
-            stopper.best_score = stopper.best_score.new_tensor(_worst(stopper.mode))
-
-
-def restart_best_checkpoints(trainer: Trainer) -> None:
-    """Make ModelCheckpoint forget its best scores; their files stay."""
-    for saver in trainer.checkpoint_callbacks:
-        if isinstance(saver, BestCheckpoint):
-            saver.peak = 0.0
-        elif isinstance(saver, ModelCheckpoint) and saver.monitor:
-            saver.best_k_models, saver.best_model_score = {}, None
-            saver.best_model_path = saver.kth_best_model_path = ''
-            saver.kth_value = saver.kth_value.new_tensor(_worst(saver.mode))
-
-
-def _worst(mode: str) -> float:
-    return math.inf if mode == 'min' else -math.inf

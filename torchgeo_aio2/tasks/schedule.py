@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..methods.triggers import has_learnt
 from . import rewind
-from .phase import restart_best_checkpoints, restart_early_stopping
+from .best import restart_best_checkpoints, restart_early_stopping
 from .trainers import budget, is_trial, run_folder
 
 if TYPE_CHECKING:
