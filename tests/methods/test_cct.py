@@ -21,8 +21,12 @@ OBJECTS = torch.zeros(2, 20, 24, dtype=torch.uint8)
 OBJECTS[0, 2:12, 3:18] = OBJECTS[1, 15:, 19:] = OBJECTS[1, 0, 0] = 2
 
 
+def dense(factors):
+    return math.prod(factor for factor in factors if factor is not None)
+
+
 def perturbed(name, z, count=5):
-    return PERTURBATIONS[name](z, OBJECTS, AuxiliaryDecoders(count, 16, 3, 2)).dense()
+    return dense(PERTURBATIONS[name](z, OBJECTS, AuxiliaryDecoders(count, 16, 3, 2)))
 
 
 def test_f_noise_scales_by_up_to_three_tenths(z):
@@ -65,7 +69,7 @@ def test_i_vat_beats_a_random_direction_and_leaves_no_gradient(z, outputs, half)
     decoders = AuxiliaryDecoders(2, 16, outputs, 2)
     z = (z.bfloat16() if half else z).requires_grad_()
     with torch.autocast('cpu', enabled=half):
-        step = PERTURBATIONS['i_vat'](z, OBJECTS, decoders).dense() - z
+        step = dense(PERTURBATIONS['i_vat'](z, OBJECTS, decoders)) - z
     assert z.grad is None and decoders.weight.grad is None
     torch.testing.assert_close(step.flatten(2).norm(dim=2), torch.full((2, 2), 2.0))
     random = 2 * functional.normalize(torch.randn_like(step).flatten(2), dim=2).view_as(step)
@@ -112,7 +116,7 @@ def test_loss_equals_a_loop_of_convolutions_and_pixel_shuffles(z, name):
     torch.manual_seed(1)
     loss, _ = module(z, target, counted)
     torch.manual_seed(1)
-    copies = PERTURBATIONS[name](z, OBJECTS, decoders).dense().expand(3, *z.shape)
+    copies = dense(PERTURBATIONS[name](z, OBJECTS, decoders)).expand(3, *z.shape)
     errors = []
     for copy, weight, bias in zip(copies, decoders.weight, decoders.bias, strict=True):
         p = functional.pixel_shuffle(

@@ -12,7 +12,7 @@ from .boxes import Box
 from .ground import Ground
 from .plot import plot_sample
 from .samplers import Patch
-from .shapes import Shapes, gathered
+from .shapes import Shapes, file_outlines
 
 
 class SceneDataset(GeoDataset):
@@ -35,11 +35,11 @@ class SceneDataset(GeoDataset):
         """
         self.ground, self.held, self.fill = ground, held, fill
         first = ground.grids[0]
-        self.index = gathered([(grid, grid.outlines(grid.boxes)) for grid in ground.grids], first)
+        self.index = file_outlines(ground.grids, first)
         always = [(pd.Timestamp.min, pd.Timestamp.max)] * len(self.index)
         self.index.index = pd.IntervalIndex.from_tuples(always, closed='both', name='datetime')
         self.paths = [scene.path for grid in ground.grids for scene in grid.scenes]
-        self._res = tuple(float(np.hypot(*c)) for c in first.transform.column_vectors[:2])  # type: ignore[assignment]
+        self._res = first.resolution
 
     def __getitem__(self, index: Patch | tuple) -> Sample:  # type: ignore[override]
         number, corners, orientation, keep = Patch(*index)

@@ -1,5 +1,6 @@
 """Scenes that share a pixel grid, read as one image with no resampling."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -43,6 +44,12 @@ class Grid:
     def pixel_size(self) -> float:
         """The mean side of a pixel, in the units of the CRS."""
         return abs(self.transform.determinant) ** 0.5
+
+    @property
+    def resolution(self) -> tuple[float, float]:
+        """A pixel's width and height, in the units of the CRS."""
+        across, down, _ = self.transform.column_vectors
+        return math.hypot(*across), math.hypot(*down)
 
     def outlines(self, boxes: Sequence[Box]) -> np.ndarray:
         """Return boxes as polygons in the grid's CRS, with vertices enough to reproject."""

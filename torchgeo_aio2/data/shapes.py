@@ -34,6 +34,11 @@ def gathered(parts: Sequence[tuple[Grid, np.ndarray]], first: Grid) -> GeoDataFr
     return pd.concat(frames, ignore_index=True)
 
 
+def file_outlines(grids: Sequence[Grid], first: Grid) -> GeoDataFrame:
+    """Return the outline of each file of some grids, in one grid's CRS."""
+    return gathered([(grid, grid.outlines(grid.boxes)) for grid in grids], first)
+
+
 class Shapes:
     """Polygons with a value each; later ones cover earlier ones."""
 

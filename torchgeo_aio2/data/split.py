@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import InputError
 from .ground import Ground
-from .shapes import Shapes, gathered
+from .shapes import Shapes, file_outlines
 from .survey import Block, band_statistics, block_size, choose_validation, outline, survey
 
 
@@ -41,8 +41,7 @@ def split(
     names, size = ground.labels.legend.names, block_size(ground.pixels, patch)
     held = None
     if explicit is not None and ground.grids[0].placed:
-        parts = [(grid, grid.outlines(grid.boxes)) for grid in explicit.grids]
-        held = Shapes(gathered(parts, ground.grids[0]))
+        held = Shapes(file_outlines(explicit.grids, ground.grids[0]))
     blocks = survey(ground, len(names), size, held)
     if held is not None and not any(block.counts.any() for block in blocks):
         raise InputError(

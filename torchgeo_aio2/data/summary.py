@@ -33,7 +33,7 @@ def _imagery(ground: Ground, split: Split) -> Iterator[str]:
     )
     places: dict[str, None] = {}
     for grid in grids:
-        across, down = (np.hypot(*column) for column in grid.transform.column_vectors[:2])
+        across, down = grid.resolution
         unit = grid.crs.axis_info[0].unit_name if grid.crs else 'unit'
         crs = grid.crs.name if grid.crs else 'unknown'
         place = f'CRS {crs}, resolution {across:.4g}×{down:.4g} {unit}'

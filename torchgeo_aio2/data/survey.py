@@ -10,7 +10,7 @@ from ..maps.codes import runs
 from ..maps.legend import IGNORE, UNMAPPED
 from .boxes import Box
 from .ground import Ground
-from .shapes import Shapes, gathered
+from .shapes import Shapes, file_outlines, gathered
 
 ANCHORS = 16
 #: Validation stops growing here, so that it stays a small part of each epoch.
@@ -122,7 +122,7 @@ def _first_views(ground: Ground, blocks: list[Block]) -> list[Block]:
     grids = ground.grids
     if len(grids) == 1 or not grids[0].placed or not blocks:
         return blocks
-    files = gathered([(grid, grid.outlines(grid.boxes)) for grid in grids], grids[0]).geometry
+    files = file_outlines(grids, grids[0]).geometry
     owners = np.repeat(np.arange(len(grids)), [len(grid.boxes) for grid in grids])
     centres = shapely.centroid(outline(ground, blocks).polygons.to_numpy())
     block, file = shapely.STRtree(files).query(centres, 'intersects')

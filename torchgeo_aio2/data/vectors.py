@@ -12,7 +12,7 @@ from ..maps.vectors import Layer
 from .boxes import Box
 from .grids import Grid, footprints
 from .scenes import Images
-from .shapes import Shapes, gathered, reprojected
+from .shapes import Shapes, file_outlines, reprojected
 
 
 def read_polygons(layer: Layer, grids: Sequence[Grid], columns: list[str] | None) -> GeoDataFrame:
@@ -29,7 +29,7 @@ def read_polygons(layer: Layer, grids: Sequence[Grid], columns: list[str] | None
 
 def require_overlap(layer: Layer, frame: GeoDataFrame, grids: Sequence[Grid]) -> None:
     """Refuse polygons of which none lies on the imagery."""
-    files = gathered([(grid, grid.outlines(grid.boxes)) for grid in grids], grids[0]).geometry
+    files = file_outlines(grids, grids[0]).geometry
     tree, polygons = shapely.STRtree(files), frame.geometry.to_numpy()
     chunks = (polygons[start : start + 1000] for start in range(0, len(polygons), 1000))
     if not any(tree.query(chunk, 'intersects').size for chunk in chunks):
@@ -79,8 +79,8 @@ class VectorLabels:
         """Return the polygons' convex hull, widened by *margin* pixels."""
         corners = shapely.get_coordinates(self.frame.geometry.to_numpy())
         hulls = [shapely.linestrings(corners).convex_hull] if len(corners) else []
-        sides = [max(np.hypot(*c) for c in g.transform.column_vectors[:2]) for g in self.grids[:1]]
-        widened = shapely.buffer(np.array(hulls, object), margin * sides[0], join_style='mitre')
+        distance = margin * max(self.grids[0].resolution)
+        widened = shapely.buffer(np.array(hulls, object), distance, join_style='mitre')
         return Shapes(GeoDataFrame(geometry=widened, crs=self.frame.crs))
 
     def read(self, grid: Grid, box: Box) -> np.ndarray:

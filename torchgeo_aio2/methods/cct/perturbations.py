@@ -26,13 +26,6 @@ class Perturbed(NamedTuple):
     channels: Tensor | None = None
     positions: Tensor | None = None
 
-    def dense(self) -> Tensor:
-        """Multiply the factors out."""
-        result = self.features
-        for factor in (self.channels, self.positions):
-            result = result if factor is None else result * factor
-        return result
-
 
 #: Takes z, the main prediction at z's size (``(B, h, w)`` uint8: 0 off objects, else 1 + class),
 #: and the decoders that will see the result.
