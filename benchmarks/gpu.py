@@ -17,11 +17,16 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from tests.plain_o2c import plain_o2c
 from torchgeo_aio2 import MeanTeacherWrapper, online_object_correction
+from torchgeo_aio2.methods.calibration import Calibration
 from torchgeo_aio2.methods.cct.consistency import CrossConsistency
 from torchgeo_aio2.methods.cct.features import Tap
 from torchgeo_aio2.methods.cct.perturbations import PERTURBATIONS
 from torchgeo_aio2.methods.components import labeller
+from torchgeo_aio2.methods.evidence import Evidence
 from torchgeo_aio2.methods.losses import SegmentationLoss
+from torchgeo_aio2.methods.o2c import missed_objects
+from torchgeo_aio2.methods.rule import Rule
+from torchgeo_aio2.methods.targets import Teaching
 
 from .speed.timing import race
 
@@ -110,7 +115,8 @@ def time_o2c(count, side):
         on_device(plain_o2c(labels.cpu().numpy(), scores.cpu().numpy(), [1], background=0))
 
     contenders = {'ours': lambda: correct(labels, scores), 'loop': loop, 'step': step}
-    ours, plain, whole = race({name: finished(run) for name, run in contenders.items()}).values()
+    times = race({name: finished(run) for name, run in contenders.items()}, 15)
+    ours, plain, whole = times.values()
     print(
         f'O2C on {count}×{side}²: {ours * 1e3:.1f} ms, '
         f'{plain / ours:.1f}× the loop, {ours / whole:.1%} of a step'
@@ -123,23 +129,34 @@ def count_synchronisations():
         MeanTeacherWrapper(nn.Conv2d(2, 1, 1).to(DEVICE)),
         torch.rand(2, 8, 16, 16, device=DEVICE),
     )
+    rule, teaching = Rule([1], 0), Teaching('ignore', 3, 2, True)
+    calibration, evidence = Calibration(2).to(DEVICE), Evidence(2).to(DEVICE)
+
+    def targets():
+        raised = calibration(scores, labels, rule.classes)
+        missed = missed_objects(labels, raised, rule, certain=evidence(labels, raised, rule))
+        teaching.target(labels, missed, rule, evidence.need)
+        teaching.weight(labels, raised, missed, rule, evidence.need)
+
     parts = {
         'teacher update': pair.update,
         'loss': lambda: SegmentationLoss()(pair(scores), labels).backward(),
         'O2C': lambda: correct(labels, scores),
+        'the default targets': targets,
     }
     for name in PERTURBATIONS:
         module = CrossConsistency(Tap('', 8, 4), 1, {name: 2}).to(DEVICE)
         parts[name] = lambda module=module: module(z, scores, labels < 9)[0].backward()
     if ON_GPU:
-        torch.cuda.set_sync_debug_mode('warn')
+        with warnings.catch_warnings(action='ignore'):  # That the mode is a prototype.
+            torch.cuda.set_sync_debug_mode('warn')
     for name, run in parts.items():
         with (
             warnings.catch_warnings(record=True, action='always') as caught,
             torch.autocast(DEVICE, torch.bfloat16),
         ):
             run()
-        waits = sum('synchroniz' in str(warning.message) for warning in caught)
+        waits = sum('synchronizing CUDA' in str(warning.message) for warning in caught)
         print(f'{name} ran under bf16, with {waits} host synchronisations by torch')
 
 

@@ -32,4 +32,5 @@ data:
     labels: osm_buildings.gpkg
     patch_size: 256
     batch_size: 16
+    num_workers: 4
     augment: flips

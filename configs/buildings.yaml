@@ -16,4 +16,5 @@ data:
     labels: osm_buildings.gpkg   # a vector file, or a folder of masks
     patch_size: 256
     batch_size: 16
+    num_workers: 4               # processes that read patches; 0 without a GPU
     # reviews: [runs/buildings/review/corrections.gpkg]   # verdicts of earlier rounds

@@ -14,3 +14,4 @@ data:
     unlabelled_images: unlabelled/   # imagery outside `area` counts as unlabelled too
     patch_size: 256
     batch_size: 8
+    num_workers: 4

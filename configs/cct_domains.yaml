@@ -16,7 +16,7 @@ data:
     domains:
       buildings:
         class_path: torchgeo_aio2.SceneDataModule
-        init_args: {images: imagery/, labels: osm_buildings.gpkg, unlabelled_images: unlabelled/, batch_size: 8}
+        init_args: {images: imagery/, labels: osm_buildings.gpkg, unlabelled_images: unlabelled/, batch_size: 8, num_workers: 2}
       cover:
         class_path: torchgeo_aio2.SceneDataModule
-        init_args: {images: cover/imagery/, labels: cover/masks/, unlabelled_images: cover/unlabelled/, batch_size: 8}
+        init_args: {images: cover/imagery/, labels: cover/masks/, unlabelled_images: cover/unlabelled/, batch_size: 8, num_workers: 2}

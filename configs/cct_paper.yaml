@@ -22,3 +22,4 @@ data:
     unlabelled_images: unlabelled/
     patch_size: 256
     batch_size: 8
+    num_workers: 4

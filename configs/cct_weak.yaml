@@ -16,3 +16,4 @@ data:
     weak_labels: tags.csv            # rows such as: chip_17.tif,building
     patch_size: 256
     batch_size: 8
+    num_workers: 4

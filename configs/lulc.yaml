@@ -26,3 +26,4 @@ data:
     classes: [water, forest, grassland, cropland, built-up, bare]
     patch_size: 256
     batch_size: 16
+    num_workers: 4

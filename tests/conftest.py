@@ -14,6 +14,7 @@ settings.register_profile(
 )
 settings.load_profile('seeded')
 torch.set_num_threads(1)
+torch.backends.cudnn.deterministic = True
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,7 @@ CASES = [
     *(f'training:{case}' for case in ('steps', 'stock', 'cct')),
     *(f'exporting:{case}' for case in ('commands', 'resnet18', 'tenth', 'huge')),
 ]
+GPU_CASES = ['cuda:resnet18', 'cuda:resnet101']
 
 
 def call(name, function, work):
@@ -30,7 +31,9 @@ def call(name, function, work):
 
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('cases', nargs='*', help=f'beginnings of any of {CASES}; default all')
+    parser.add_argument(
+        'cases', nargs='*', help=f'beginnings of any of {CASES}, the default, or of {GPU_CASES}'
+    )
     parser.add_argument(
         '--work', type=Path, default=Path('runs/benchmarks'), help='for generated files'
     )
@@ -39,6 +42,6 @@ if __name__ == '__main__':
     with ProcessPoolExecutor(
         1, multiprocessing.get_context('spawn'), max_tasks_per_child=1
     ) as pool:
-        for name in (name for name in CASES if name.startswith(tuple(args.cases or ['']))):
+        for name in (n for n in CASES + GPU_CASES if n.startswith(tuple(args.cases or CASES))):
             for function in ('prepare', 'run'):
                 pool.submit(entry, name, function, args.work.absolute()).result()

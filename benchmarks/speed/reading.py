@@ -23,8 +23,15 @@ CASES = {
 class StockModule(GeoDataModule):
     """What a user of TorchGeo alone would write."""
 
-    def __init__(self, images: str, labels: str, batch_size: int = 16, length: int = 4096):
-        super().__init__(RasterDataset, batch_size, 256, length)
+    def __init__(
+        self,
+        images: str,
+        labels: str,
+        batch_size: int = 16,
+        length: int = 4096,
+        num_workers: int = 0,
+    ):
+        super().__init__(RasterDataset, batch_size, 256, length, num_workers)
         self.images, self.labels = images, labels
 
     def setup(self, stage):

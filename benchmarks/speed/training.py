@@ -23,6 +23,20 @@ MODEL = {'backbone': 'resnet18', 'task': 'binary'}
 BATCH, STEPS = 4, 12
 
 
+def bare(network, batch):
+    """Return a function that takes one plain PyTorch step."""
+    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    x = torch.randn(batch, 3, 256, 256, device=next(network.parameters()).device)
+    x = x.contiguous(memory_format=torch.channels_last)
+
+    def step():
+        optimizer.zero_grad()
+        functional.binary_cross_entropy_with_logits(network(x), (x[:, :1] > 1).float()).backward()
+        optimizer.step()
+
+    return step
+
+
 class Clock(Callback):
     """Times whole epochs, with a bare step of the same network after each step, for comparison."""
 
@@ -30,11 +44,7 @@ class Clock(Callback):
         self.beside_bare, self.epochs, self.bare = beside_bare, [], []
 
     def on_train_start(self, trainer, task):
-        self.network = deepcopy(task.model)
-        self.optimizer = torch.optim.AdamW(self.network.parameters(), fused=True)
-        self.x = torch.randn(BATCH * self.beside_bare, 3, 256, 256).contiguous(
-            memory_format=torch.channels_last
-        )
+        self.bare_step = bare(deepcopy(task.model), BATCH * self.beside_bare)
 
     def on_train_epoch_start(self, trainer, task):
         self.on_train_end(trainer, task)
@@ -49,17 +59,13 @@ class Clock(Callback):
             self.bare.append(timed(self.bare_step)[0])
             self.start += self.bare[-1]
 
-    def bare_step(self):
-        self.optimizer.zero_grad()
-        target = (self.x[:, :1] > 1).float()
-        functional.binary_cross_entropy_with_logits(self.network(self.x), target).backward()
-        self.optimizer.step()
 
-
-def epoch(task, data, beside_bare=0, precision=32):
+def epoch(task, data, beside_bare=0, precision=32, accelerator='cpu'):
     clock = Clock(beside_bare)
     Trainer(
         max_epochs=2,  # The first also pays for memory and kernels, as the first bare step does.
+        accelerator=accelerator,
+        devices=1,
         precision=precision,
         limit_val_batches=0,
         callbacks=clock,
@@ -68,7 +74,7 @@ def epoch(task, data, beside_bare=0, precision=32):
         enable_progress_bar=False,
         enable_model_summary=False,
     ).fit(task, data)
-    return clock.epochs[-1] / STEPS, median(clock.bare or [0])
+    return clock.epochs[-1] / (data.length // data.batch_size), median(clock.bare or [0])
 
 
 def run(work, case):
@@ -78,8 +84,8 @@ def run(work, case):
         return SceneDataModule(*files, batch_size=BATCH, length=BATCH * STEPS, **more)
 
     def compare(name, task, batches=1, **more):
-        step, bare = epoch(task, data(**more), batches)
-        return f'{name}: {step * 1e3:,.0f} ms, {step / bare:.2f}× the time of a bare step'
+        step, plain = epoch(task, data(**more), batches)
+        return f'{name}: {step * 1e3:,.0f} ms, {step / plain:.2f}× the time of a bare step'
 
     if case == 'steps':
         yield compare('Warm-up step', AIO2Segmentation(**MODEL, trigger='never'))

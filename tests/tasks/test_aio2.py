@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 from copy import deepcopy
 from pathlib import Path
 
@@ -245,14 +246,14 @@ def test_a_loaded_checkpoint_normalises_by_itself():
     trainer = Trainer(max_epochs=1, logger=False)
     trainer.fit(task, data)
     loaded = AIO2Segmentation.load_from_checkpoint(
-        trainer.checkpoint_callback.best_model_path, weights_only=True
+        trainer.checkpoint_callback.best_model_path, 'cpu', weights_only=True
     )
     x = torch.from_numpy(image).float()[None]
     normalised = (x - data.mean[:, None, None]) / data.std[:, None, None]
     torch.testing.assert_close(loaded.eval()(x), task.teacher(normalised))
     assert (loaded(x).shape[1], loaded.o2c_active) == (5, True)
     override = AIO2Segmentation.load_from_checkpoint(
-        trainer.checkpoint_callback.best_model_path, predict_with='student'
+        trainer.checkpoint_callback.best_model_path, 'cpu', predict_with='student'
     )
     torch.testing.assert_close(override.eval()(x), task.model.eval()(normalised))
 
@@ -355,6 +356,21 @@ def test_a_default_run_and_its_resumption_print_no_warning():
     assert [line for line in output.splitlines() if '.py:' in line and 'workers' not in line] == []
 
 
+@pytest.mark.parametrize('task', ['AIO2Segmentation', 'CCTSegmentation'])
+@pytest.mark.parametrize('val_fraction', [0, 0.1])
+def test_no_command_warns_of_a_default_checkpoint(task, val_fraction, recwarn):
+    data = town() | {'test_labels': 'labels.gpkg', 'val_fraction': val_fraction}
+    data |= {'unlabelled_images': 'image.tif'} if task[0] == 'C' else {}
+    arguments = config(data, task=f'torchgeo_aio2.{task}')
+    torchgeo('fit', *arguments)
+    arguments += ['--ckpt_path', last_checkpoint(), '--trainer.max_epochs=3']
+    for command in ('validate', 'test', 'predict', 'fit'):
+        warnings.resetwarnings()  # Each command is a new process.
+        torchgeo(command, *arguments)
+    shown = [str(w.message) for w in recwarn if issubclass(w.category, UserWarning)]
+    assert [text for text in shown if 'workers' not in text] == []
+
+
 def test_a_refusal_has_no_traceback():
     arguments = config(None, {'o2c_filter_size': 4})
     result = subprocess.run(
@@ -387,7 +403,8 @@ def test_tensorboard_gets_a_picture_and_the_bar_shows_the_phase(capsys):
     torchgeo('fit', *config(trainer={'logger': None, 'enable_progress_bar': True}))
     events = EventAccumulator('run/lightning_logs/version_0').Reload()
     assert events.Images('image/0')[0].width == 1200
-    assert 'correcting' in capsys.readouterr().out
+    bar = capsys.readouterr().out
+    assert 'correcting' in bar and 'train_loss' in bar
 
 
 def test_divergence_stops_the_run_before_it_is_saved_or_exported():

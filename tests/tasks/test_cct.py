@@ -54,7 +54,7 @@ def test_every_model_trains_its_encoder_alone_on_consistency(model, backbone, ta
     )
     assert logged('train_consistency')[0] > 0
 
-    loaded = CCTSegmentation.load_from_checkpoint(last_checkpoint(), weights_only=True)
+    loaded = CCTSegmentation.load_from_checkpoint(last_checkpoint(), 'cpu', weights_only=True)
     auxiliary, x = loaded.consistency.auxiliary, torch.randn(2, 3, side, side)
     z, logits = with_features(loaded.model, auxiliary.tap, x)
     assert z.shape[1:] == (auxiliary.tap.channels, *[side // auxiliary.tap.scale] * 2)
@@ -200,7 +200,9 @@ def test_domains_share_an_encoder_and_have_their_own_metrics_and_predictions():
     torchgeo('fit', *arguments)
     assert len(set(logged('houses/train_loss'))) == len(set(logged('cover/train_loss'))) == 4
     assert len(logged('cover/val_ClasswiseJaccardIndex_2')) == len(logged('houses/val_loss')) == 2
-    task = MultiDomainCCTSegmentation.load_from_checkpoint(last_checkpoint(), weights_only=True)
+    task = MultiDomainCCTSegmentation.load_from_checkpoint(
+        last_checkpoint(), 'cpu', weights_only=True
+    )
     houses, cover = (task.domains[name].model for name in ('houses', 'cover'))
     assert houses.backbone[2].weight is cover.backbone[2].weight
     assert not torch.equal(houses.backbone[8].weight, cover.backbone[8].weight)

@@ -18,6 +18,9 @@ from tests.tasks.test_aio2 import ACT, SCRIPTED, assert_same_weights
 from torchgeo_aio2 import AIO2Segmentation
 
 pytestmark = pytest.mark.skipif(sys.platform != 'linux', reason='Needs fork and /proc.')
+# A forked process cannot use CUDA.
+FORKED = {'accelerator': 'cpu'}
+SHORT = FORKED | {'max_epochs': 7, 'limit_val_batches': 0}
 SOURCE = str(Path(__file__).parents[2] / 'torchgeo_aio2')
 
 
@@ -57,7 +60,7 @@ def unharmed(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp('unharmed'))
         lines = []
-        arguments = config(None, ACT, {'max_epochs': 7, 'limit_val_batches': 0}, {}, SCRIPTED)
+        arguments = config(None, ACT, SHORT, {}, SCRIPTED)
         watch_lines(lambda code: lines.append(code.co_name))
         try:
             torchgeo('fit', *arguments)
@@ -79,7 +82,7 @@ def test_a_killed_fit_resumes_and_harms_nothing(unharmed, seed):
         if code.co_name == function and next(seen) == moment:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    arguments = config(None, ACT, {'max_epochs': 7, 'limit_val_batches': 0}, {}, SCRIPTED)
+    arguments = config(None, ACT, SHORT, {}, SCRIPTED)
     assert fit_in_a_child(arguments, lambda: watch_lines(kill)) == -signal.SIGKILL
     checkpoints = sorted(Path('run').glob('*/checkpoints/*.ckpt'), key=os.path.getmtime)
     torchgeo('fit', *arguments, *(['--ckpt_path', checkpoints[-1]] if checkpoints else []))
@@ -98,7 +101,7 @@ def test_a_full_disk_gives_a_clear_error(limit, message, capfd):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    assert fit_in_a_child(config(export={}), fill) == 1
+    assert fit_in_a_child(config(trainer=FORKED, export={}), fill) == 1
     assert message in capfd.readouterr().err
     assert not list(Path('review').glob('*')) and not list(Path().rglob('.partial*'))
     assert all(saved(path) for path in Path('run').rglob('*.ckpt'))
@@ -160,6 +163,7 @@ def test_the_network_alone_loads_in_torchgeos_task():
     torchgeo('fit', *config())
     task = AIO2Segmentation.load_from_checkpoint(last_checkpoint()).eval()
     task.save_network('network.ckpt')
+    task.cpu()
     stock, file = (
         SemanticSegmentation.load_from_checkpoint('network.ckpt').eval(),
         saved('network.ckpt'),

@@ -80,7 +80,7 @@ class Bright(AIO2Segmentation):
         network.register_forward_pre_hook(
             lambda _, inputs: (
                 inputs[0][:, :1].expand(-1, 6, -1, -1)
-                * torch.tensor([2.0, 0, 0, 0, 0, 0])[:, None, None]
+                * inputs[0].new_tensor([2.0, 0, 0, 0, 0, 0])[:, None, None]
             )
         )
         return network

@@ -306,6 +306,10 @@ class SceneDataModule(GeoDataModule):
     def train_dataloader(self) -> Any:
         """Return the training loader or, for CCT, a ``labelled`` and an ``unlabelled`` one."""
         loader = super().train_dataloader()
+        # From pinned memory, a batch is copied while the GPU works on the one before.
+        loader.pin_memory = (
+            self.trainer is not None and self.trainer.strategy.root_device.type == 'cuda'
+        )
         if self.unlabelled is None:
             return loader
         return self.unlabelled.beside(loader, self.shape, self.seed, self.augment)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -49,10 +50,13 @@ def overlay(rgb: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def plot_sample(sample: Mapping[str, Any], suptitle: str | None = None) -> Figure:
     """Draw a sample's image, and each of its class maps over it."""
-    valid = np.asarray(sample['mask_valid']) if 'mask_valid' in sample else None
-    rgb = display(np.asarray(sample['image']), valid)
     titles = {'mask': 'Given labels', 'additions': 'Additions', 'prediction': 'Prediction'}
-    panels = [(t, overlay(rgb, np.asarray(sample[k]))) for k, t in titles.items() if k in sample]
+    arrays = {
+        name: torch.as_tensor(sample[name]).numpy(force=True)  # It may be on a GPU.
+        for name in sample.keys() & {'image', 'mask_valid', *titles}
+    }
+    rgb = display(arrays['image'], arrays.get('mask_valid'))
+    panels = [(t, overlay(rgb, arrays[k])) for k, t in titles.items() if k in arrays]
     figure = plot_panels([('Image', rgb), *panels])
     if suptitle:
         figure.suptitle(suptitle)

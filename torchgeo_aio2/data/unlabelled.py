@@ -85,6 +85,7 @@ class UnlabelledDataset(SceneDataset):
             sampler=sampler,
             num_workers=workers,
             collate_fn=stack_samples,
+            pin_memory=labelled.pin_memory,
             persistent_workers=workers > 0,
         )
         return {'labelled': labelled, 'unlabelled': own}

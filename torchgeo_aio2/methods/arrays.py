@@ -39,3 +39,12 @@ def as_bytes(mask: Array) -> Array:
 def places(mask: Array) -> Array:
     """Return the flat positions of a mask's true elements."""
     return library(mask).where(mask.reshape(-1))[0]
+
+
+def overlaid(base: Array, values: Array, mask: Array) -> Array:
+    """Return a copy of *base*, with *values* where a mask is true."""
+    if isinstance(base, Tensor):
+        return torch.where(mask, values.to(base.dtype), base)
+    result, changed = base.copy(), places(mask)
+    result.reshape(-1)[changed] = values.take(changed)
+    return result

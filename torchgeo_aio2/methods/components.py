@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .arrays import Array, native
+from .arrays import Array, native, places, zeros
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +28,31 @@ def label_components(codes: Tensor) -> tuple[Tensor, int]:
     return ids[..., :-1, :], count
 
 
-def components_at(codes: Array, *places: Array) -> tuple[list[Array], int]:
-    """Return the ids of :func:`label_components` at some flat positions, and the highest id."""
-    ids, count = _label_sheet(torch.as_tensor(codes))
-    flat, (height, width) = native(ids.view(-1)), codes.shape[-2:]
-    return [flat.take(own // (height * width) * width + own) for own in places], count
+class Components:
+    """The areas of :func:`label_components`. A table has an entry for each id, and for 0."""
+
+    def __init__(self, codes: Array) -> None:
+        """Label an array or tensor of codes."""
+        self.codes = codes
+        self.sheet, self.count = _label_sheet(torch.as_tensor(codes))
+
+    def at(self, positions: Array) -> Array:
+        """Return the ids at some flat positions."""
+        height, width = self.codes.shape[-2:]
+        return native(self.sheet.view(-1)).take(positions // (height * width) * width + positions)
+
+    def meeting(self, mask: Array) -> Array:
+        """Return a table of the areas that have a pixel of a mask; its entry 0 means nothing."""
+        table = zeros(self.count + 1, 'bool', mask)
+        if isinstance(mask, Tensor):  # Picking out the mask's pixels would wait for the GPU.
+            return table.index_fill_(0, (self.sheet[..., :-1, :] * mask).long().view(-1), True)
+        # The first pixel of each stretch of a row that has one code is enough.
+        own = (mask if self.codes.dtype == bool else self.codes * mask).ravel()
+        starts = mask.copy()
+        starts.ravel()[1:] &= own[1:] != own[:-1]  # Flat, which is faster than row by row.
+        starts[..., 0] = mask[..., 0]
+        table[self.at(places(starts))] = True
+        return table
 
 
 def _label_sheet(codes: Tensor) -> tuple[Tensor, int]:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, as_tensor
 
 from ..errors import InputError
-from .arrays import Array, as_bytes, library, native, places, zeros
-from .components import components_at
+from .arrays import Array, as_bytes, library, native, overlaid, places, zeros
+from .components import Components
 from .morphology import box_count, dilate, opening
 from .rule import Conflict, Rule
 
@@ -72,12 +72,14 @@ def missed_objects(
 
     confirmed = [mask & (given == c) for c, mask in zip(rule.classes, predicted, strict=True)]
     codes, anywhere, labelled = _planes(predicted, confirmed, rule)
-    candidates = places(anywhere & free)
-    (ids, mapped), count = components_at(codes, candidates, places(_run_starts(codes, labelled)))
+    components, addable = Components(codes), anywhere & free
+    mapped, candidates = components.meeting(labelled), places(addable)
+    ids = components.at(candidates)
     # A table by component: 1 + the class that it adds, or 0.
-    adds = zeros(count + 1, 'uint8', given)
-    adds[ids] = rule.classes[0] + 1 if len(predicted) == 1 else codes.take(candidates)
-    adds[mapped] = 0
+    adds = zeros(components.count + 1, 'uint8', given)
+    # One class's code is an array too: assigning a number would wait for the GPU.
+    adds[ids] = codes.take(candidates) if len(predicted) > 1 else adds[:1] + (rule.classes[0] + 1)
+    adds *= ~mapped
 
     def paint(table: Array) -> Tensor:
         planes = zeros(math.prod(codes.shape), 'uint8', given)
@@ -86,8 +88,7 @@ def missed_objects(
 
     faint = None
     if certain is not None:
-        convincing = zeros(count + 1, 'bool', given)
-        convincing[ids[native(certain).take(candidates % certain.numel())]] = True
+        convincing = components.meeting(addable & native(certain))
         faint, adds = paint(adds * ~convincing).amax(0).bool(), adds * convincing
     objects = torch.stack([as_tensor((adds == c + 1).sum()) for c in rule.classes])
     kept = paint(adds)
@@ -123,15 +124,6 @@ def _planes(
     return reduce(ior, codes)[None], anywhere[None], reduce(or_, confirmed)[None]
 
 
-def _run_starts(codes: Array, mask: Array) -> Array:
-    """Thin a mask to the first pixel of each stretch of a row that has one code."""
-    continued = library(mask).zeros_like(mask)
-    continued[..., 1:] = mask[..., :-1]
-    if codes.dtype != mask.dtype:  # Else there is one class, and so one code.
-        continued[..., 1:] &= codes[..., 1:] == codes[..., :-1]
-    return mask & ~continued
-
-
 def _settle(proposals: list[Tensor], scores: Tensor, rule: Rule) -> Tensor:
     """Give each proposed pixel to one class."""
     added = torch.zeros_like(proposals[0], dtype=torch.uint8)
@@ -161,11 +153,8 @@ def hard_labels(labels: Tensor, missed: Missed, rule: Rule, filter_size: int = -
             mask = added == c + 1
             solid |= mask & (box_count(mask, filter_size) > filter_size**2 // 2)
         added = added * solid
-    codes, flat = native(added), native(labels).reshape(-1)
-    xp, changed = library(codes), places(codes != 0)
-    result = xp.asarray(flat, copy=True)
-    result[changed] = xp.asarray(codes.take(changed) - 1, dtype=flat.dtype)
-    return as_tensor(result).view(labels.shape)
+    codes = native(added)
+    return as_tensor(overlaid(native(labels), codes - 1, codes != 0))
 
 
 def soft_labels(target: Tensor, missed: Missed, rule: Rule, filter_size: int) -> Tensor:

@@ -19,7 +19,7 @@ from .pictures import log_picture
 class BaseSegmentation(NetworkTask):
     """TorchGeo's segmentation task, made safe for ignored pixels and raw imagery."""
 
-    picture_tag = 'image/0'
+    picture_tag, log_prefix = 'image/0', ''
     #: Present in a task that learns from unlabelled imagery too.
     consistency: Consistency
 
@@ -141,7 +141,10 @@ class BaseSegmentation(NetworkTask):
     def log_training(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
         """Record a training step; its metrics are against the given labels."""
         self.train_metrics.update(logits, labels)
-        self.log('train_loss', loss, batch_size=len(labels), prog_bar=True)
+        self.log('train_loss', loss, batch_size=len(labels))
+        # Reading the loss waits for the GPU, which could be working while the next batch is read.
+        if self.train_metrics.update_count % 10 == 1:  # type: ignore[operator]
+            self.trainer.progress_bar_metrics[f'{self.log_prefix}train_loss'] = loss.item()
 
     def on_train_epoch_end(self) -> None:
         """Log the metrics, and stop before a checkpoint could keep a diverged network."""

@@ -47,7 +47,7 @@ def fixed_batches(trainer: Trainer, seed: int, count: int) -> list[Sample]:
         direct = loader
         if (
             isinstance(loader, DataLoader)
-            and loader.num_workers
+            and (loader.num_workers or loader.pin_memory)
             and hasattr(loader.dataset, '__len__')
         ):
             direct = DataLoader(

@@ -1,7 +1,6 @@
 """Best scores: keeping the best checkpoint, and forgetting those of the warm-up."""
 
 import math
-import warnings
 from typing import Any
 
 from lightning import LightningModule, Trainer
@@ -26,8 +25,6 @@ class BestCheckpoint(ModelCheckpoint):
         """Go before Lightning's own checkpoint callback, unless the user has configured one."""
         if list(map(vars, trainer.checkpoint_callbacks)) == [vars(ModelCheckpoint())]:
             trainer.callbacks.insert(trainer.callbacks.index(trainer.checkpoint_callback), cls())
-            # On resuming, Lightning's own would warn of losing scores that it never kept.
-            warnings.filterwarnings('ignore', 'The dirpath has changed')
 
     def on_train_start(self, trainer: Any, task: LightningModule) -> None:
         super().on_train_start(trainer, task)
@@ -43,6 +40,12 @@ class BestCheckpoint(ModelCheckpoint):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state['dirpath'] == self.dirpath:  # A file in an earlier run's folder stays as it is.
             super().load_state_dict(state)
+
+
+def keeps_users_scores(trainer: Trainer) -> bool:
+    """Say whether a checkpoint callback of the user's own ranks the epochs of this run."""
+    savers = (c for c in trainer.checkpoint_callbacks if not isinstance(c, BestCheckpoint))
+    return trainer.state.fn == 'fit' and any(getattr(c, 'monitor', None) for c in savers)
 
 
 def restart_early_stopping(trainer: Trainer) -> None:

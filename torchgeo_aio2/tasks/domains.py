@@ -26,7 +26,7 @@ class _Domain(CCTSegmentation):
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
         kwargs['add_dataloader_idx'] = False
-        self.holder[0].log(f'{self.domain}/{name}', *args, **kwargs)
+        self.holder[0].log(self.log_prefix + name, *args, **kwargs)
 
 
 class MultiDomainCCTSegmentation(RunningTask):
@@ -63,7 +63,8 @@ class MultiDomainCCTSegmentation(RunningTask):
         for name, own in self.hparams['domains'].items():
             # In a new context, or the command line would give it this task's hyperparameters.
             task = self.domains[name] = Context().run(self.domain_class, **shared | (own or {}))
-            task.domain, task.holder, task.picture_tag = name, (self,), f'{name}/image'
+            task.domain, task.holder = name, (self,)
+            task.log_prefix, task.picture_tag = f'{name}/', f'{name}/image'
         self.tasks = nn.ModuleList(self.domains.values())
 
     def _share_encoder(self) -> None:

@@ -186,10 +186,12 @@ class NetworkTask(RunningTask, SemanticSegmentation):
         """
         names = ('model', 'backbone', 'task', 'num_filters', *SIZES)
         checkpoint = {
-            'state_dict': self.predictor.state_dict(prefix='model.'),
+            'state_dict': {
+                k: v.cpu() for k, v in self.predictor.state_dict(prefix='model.').items()
+            },
             'hyper_parameters': {name: self.hparams[name] for name in names},
             'pytorch-lightning_version': lightning.__version__,
-            'band_mean': self.band_mean,
-            'band_std': self.band_std,
+            'band_mean': self.band_mean.cpu(),
+            'band_std': self.band_std.cpu(),
         }
         AtomicCheckpointIO().save_checkpoint(checkpoint, path)

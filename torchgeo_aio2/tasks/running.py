@@ -12,6 +12,7 @@ from torchgeo.tasks import BaseTask
 
 from ..data.process import global_seed
 from .batches import finish_epoch, seed_epoch
+from .best import keeps_users_scores
 from .checkpoints import FORMAT_VERSION, KEY, AtomicCheckpointIO, own_state
 from .predict import WritePredictions
 from .trainers import progress
@@ -69,8 +70,12 @@ class RunningTask(BaseTask):
             'Precision .* summary',
             'The number of training batches',
             'It is recommended to use `self.log',
+            'Total length of `list` across ranks is zero',
+            r'Be aware that when using `ckpt_path`.*\["BestCheckpoint[^"]*"\]',
         ):
             warnings.filterwarnings('ignore', text)
+        if not keeps_users_scores(self.trainer):  # Then a new folder loses nothing.
+            warnings.filterwarnings('ignore', 'The dirpath has changed')
 
     def on_train_start(self) -> None:
         self._first_epoch = True
