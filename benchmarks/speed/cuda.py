@@ -1,5 +1,7 @@
 """Whole training steps on a GPU, beside bare PyTorch and TorchGeo's own task and datasets."""
 
+import multiprocessing
+
 import torch
 from torchgeo.tasks import SemanticSegmentation
 
@@ -26,6 +28,7 @@ def bare_seconds(network):
 
 
 def run(work, case):
+    multiprocessing.set_start_method('fork', force=True)  # As under `torchgeo`; we were spawned.
     files = scene(work, 4096, 10_000, compress='deflate')
     model = {'backbone': case, 'task': 'binary'}
 

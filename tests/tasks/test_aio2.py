@@ -407,6 +407,15 @@ def test_tensorboard_gets_a_picture_and_the_bar_shows_the_phase(capsys):
     assert 'correcting' in bar and 'train_loss' in bar
 
 
+def test_predict_leaves_no_unfinished_bar(capsys):
+    arguments = config(trainer={'enable_progress_bar': True})
+    torchgeo('fit', *arguments)
+    capsys.readouterr()
+    torchgeo('predict', *arguments, '--ckpt_path', last_checkpoint())
+    out, err = capsys.readouterr()
+    assert 'Predicting' not in out and 'Predicting: 100%' in err
+
+
 def test_divergence_stops_the_run_before_it_is_saved_or_exported():
     with pytest.raises(ValueError, match='diverged'):
         torchgeo('fit', *config(None, {'lr': 1e30}, {'max_epochs': 5}, {}))

@@ -73,6 +73,10 @@ class WritePredictions(Callback):
         """
         self.output_dir, self.overlap = output_dir, check_overlap(overlap)
 
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        if stage == 'predict' and config_saver(trainer) and trainer.progress_bar_callback:
+            trainer.progress_bar_callback.disable()  # Its loop is skipped, so it would stay at 0.
+
     def on_predict_start(self, trainer: Trainer, module: Any) -> None:
         command_line = config_saver(trainer) is not None
         self.is_all_done = command_line or not trainer.predict_loop.return_predictions
