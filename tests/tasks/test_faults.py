@@ -18,9 +18,10 @@ from tests.tasks.test_aio2 import ACT, SCRIPTED, assert_same_weights
 from torchgeo_aio2 import AIO2Segmentation
 
 pytestmark = pytest.mark.skipif(sys.platform != 'linux', reason='Needs fork and /proc.')
-# A forked process cannot use CUDA.
-FORKED = {'accelerator': 'cpu'}
-SHORT = FORKED | {'max_epochs': 7, 'limit_val_batches': 0}
+forks = pytest.mark.skipif(
+    torch.cuda.is_available(), reason='CUDA does not survive a fork; set CUDA_VISIBLE_DEVICES="".'
+)
+SHORT = {'max_epochs': 7, 'limit_val_batches': 0}
 SOURCE = str(Path(__file__).parents[2] / 'torchgeo_aio2')
 
 
@@ -69,6 +70,7 @@ def unharmed(tmp_path_factory):
         return saved(), lines, Path('review/corrections.gpkg').read_bytes()
 
 
+@forks
 @pytest.mark.parametrize('seed', range(20))
 def test_a_killed_fit_resumes_and_harms_nothing(unharmed, seed):
     final, lines, earlier = unharmed
@@ -93,6 +95,7 @@ def test_a_killed_fit_resumes_and_harms_nothing(unharmed, seed):
     assert all(len(geopandas.list_layers(path)) == 4 for path in rounds)
 
 
+@forks
 @pytest.mark.parametrize(
     ('limit', 'message'), [(20_000, 'Cannot write in'), (90_000, 'model is safe in')]
 )
@@ -101,7 +104,7 @@ def test_a_full_disk_gives_a_clear_error(limit, message, capfd):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    assert fit_in_a_child(config(trainer=FORKED, export={}), fill) == 1
+    assert fit_in_a_child(config(export={}), fill) == 1
     assert message in capfd.readouterr().err
     assert not list(Path('review').glob('*')) and not list(Path().rglob('.partial*'))
     assert all(saved(path) for path in Path('run').rglob('*.ckpt'))

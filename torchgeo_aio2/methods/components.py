@@ -1,6 +1,8 @@
 """Connected components of a whole batch: the one step that differs between devices."""
 
 import logging
+import sys
+from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 
@@ -89,8 +91,19 @@ def _label_on_cpu(sheet: Tensor) -> tuple[Tensor, int]:
 
 def _label_on_gpu(sheet: Tensor) -> tuple[Tensor, int]:
     import cupy
-    from cucim.skimage.measure import label
 
+    label = _cucim_label()
     with torch.cuda.device(sheet.device), cupy.cuda.Device(sheet.device.index):
         ids, count = label(cupy.from_dlpack(sheet.byte()), connectivity=2, return_num=True)
         return torch.from_dlpack(ids).int(), int(count)
+
+
+@cache
+def _cucim_label() -> Callable:
+    """Import cuCIM without its slide reader, which opens a storage driver that can hang."""
+    blocked = sys.modules.setdefault('cucim.clara', None) is None  # type: ignore[arg-type]
+    from cucim.skimage.measure import label
+
+    if blocked:
+        del sys.modules['cucim.clara']
+    return label
