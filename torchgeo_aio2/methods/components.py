@@ -1,4 +1,4 @@
-"""Connected components of a whole batch: the one step that differs between devices."""
+"""Connected components of a whole batch: the step that differs most between devices."""
 
 import logging
 import sys
@@ -47,7 +47,7 @@ class Components:
         """Return a table of the areas that have a pixel of a mask; its entry 0 means nothing."""
         table = zeros(self.count + 1, 'bool', mask)
         if isinstance(mask, Tensor):  # Picking out the mask's pixels would wait for the GPU.
-            return table.index_fill_(0, (self.sheet[..., :-1, :] * mask).long().view(-1), True)
+            return table.index_fill_(0, (self.sheet[..., :-1, :] * mask).long().ravel(), True)
         # The first pixel of each stretch of a row that has one code is enough.
         own = (mask if self.codes.dtype == bool else self.codes * mask).ravel()
         starts = mask.copy()
