@@ -26,7 +26,7 @@ from torchgeo_aio2.methods.evidence import Evidence
 from torchgeo_aio2.methods.losses import SegmentationLoss
 from torchgeo_aio2.methods.o2c import missed_objects
 from torchgeo_aio2.methods.rule import Rule
-from torchgeo_aio2.methods.targets import Teaching
+from torchgeo_aio2.tasks.settings import Settings
 
 from .speed.timing import race
 
@@ -129,7 +129,7 @@ def count_synchronisations():
         MeanTeacherWrapper(nn.Conv2d(2, 1, 1).to(DEVICE)),
         torch.rand(2, 8, 16, 16, device=DEVICE),
     )
-    rule, teaching = Rule([1], 0), Teaching('ignore', 3, 2, True)
+    rule, teaching = Rule([1], 0), Settings().teaching
     calibration, evidence = Calibration(2).to(DEVICE), Evidence(2).to(DEVICE)
 
     def targets():

@@ -3,14 +3,13 @@
 import multiprocessing
 
 import torch
-from torchgeo.tasks import SemanticSegmentation
 
 from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, SceneDataModule
 
 from .reading import StockModule
 from .scenes import scene
 from .timing import timed
-from .training import bare, epoch
+from .training import bare, epoch, stock_task
 
 BATCH, STEPS, WORKERS = 16, 60, 4
 
@@ -36,8 +35,6 @@ def run(work, case):
         sizes = {'batch_size': BATCH, 'length': BATCH * STEPS, 'num_workers': num_workers}
         return SceneDataModule(*files, **sizes, **more)
 
-    stock = SemanticSegmentation(**model, loss='bce')
-    stock.monitor = 'train_loss'  # Neither side validates.
     plain = bare_seconds(AIO2Segmentation(**model).model)
     yield f'{torch.cuda.get_device_name()}, {case}: a bare step takes {plain * 1e3:.1f} ms'
     for name, task, source in (
@@ -45,7 +42,7 @@ def run(work, case):
         ('Correcting', AIO2Segmentation(**model, trigger=0), data()),
         ('Correcting, no workers', AIO2Segmentation(**model, trigger=0), data(0)),
         ('CCT', CCTSegmentation(**model), data(unlabelled_images=files[0])),
-        ('Stock', stock, StockModule(*files, BATCH, BATCH * STEPS // 3, WORKERS)),
+        ('Stock', stock_task(model), StockModule(*files, BATCH, BATCH * STEPS // 3, WORKERS)),
     ):
         step, _ = epoch(task, source, accelerator='cuda')
         yield f'  {name}: {step * 1e3:.1f} ms, {step / plain:.2f}× the time of a bare step'

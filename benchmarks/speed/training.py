@@ -37,6 +37,12 @@ def bare(network, batch):
     return step
 
 
+def stock_task(model):
+    task = SemanticSegmentation(**model, loss='bce')
+    task.monitor = 'train_loss'  # Neither side validates.
+    return task
+
+
 class Clock(Callback):
     """Times whole epochs, with a bare step of the same network after each step, for comparison."""
 
@@ -95,9 +101,7 @@ def run(work, case):
             AIO2Segmentation(**MODEL, trigger=0, correct_base='epoch'),
         )
     if case == 'stock':
-        task = SemanticSegmentation(**MODEL, loss='bce')
-        task.monitor = 'train_loss'  # Neither side validates.
-        stock, _ = epoch(task, StockModule(*files, BATCH, BATCH * STEPS))
+        stock, _ = epoch(stock_task(MODEL), StockModule(*files, BATCH, BATCH * STEPS))
         for precision in (32, 'bf16-mixed'):
             ours, _ = epoch(AIO2Segmentation(**MODEL, trigger=0), data(), precision=precision)
             yield (

@@ -6,6 +6,7 @@ from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 from torchgeo.datamodules import BaseDataModule
 from torchgeo.datasets.utils import Sample
@@ -186,12 +187,10 @@ class NetworkTask(RunningTask, SemanticSegmentation):
         """
         names = ('model', 'backbone', 'task', 'num_filters', *SIZES)
         checkpoint = {
-            'state_dict': {
-                k: v.cpu() for k, v in self.predictor.state_dict(prefix='model.').items()
-            },
+            'state_dict': self.predictor.state_dict(prefix='model.'),
             'hyper_parameters': {name: self.hparams[name] for name in names},
             'pytorch-lightning_version': lightning.__version__,
-            'band_mean': self.band_mean.cpu(),
-            'band_std': self.band_std.cpu(),
+            'band_mean': self.band_mean,
+            'band_std': self.band_std,
         }
-        AtomicCheckpointIO().save_checkpoint(checkpoint, path)
+        AtomicCheckpointIO().save_checkpoint(move_data_to_device(checkpoint, 'cpu'), path)

@@ -33,7 +33,7 @@ class RunningTask(BaseTask):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Use AdamW. With *patience* its rate is cut on a plateau, whether or not it anneals."""
-        name, task = next(iter(self.parts.items()))
+        task = next(iter(self.parts.values()))
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         # Lightning cannot clip the scaled gradients of a fused optimizer.
         fused = self._trainer is None or not self.trainer.gradient_clip_val
@@ -42,7 +42,7 @@ class RunningTask(BaseTask):
         if (patience := task.hparams['patience']) is not None:
             schedule = {
                 'scheduler': ReduceLROnPlateau(optimizer, self.mode, patience=patience),  # type: ignore[arg-type]
-                'monitor': f'{name}/{self.monitor}' if name else self.monitor,
+                'monitor': task.log_prefix + self.monitor,
             }
         elif task.anneals:
             falling = LambdaLR(
