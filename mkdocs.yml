@@ -5,6 +5,7 @@ nav:
   - index.md
   - data.md
   - review.md
+  - checkpoints.md
   - methods.md
   - land-cover.md
   - cct.md

@@ -45,6 +45,8 @@ __all__ = list(_HOMES)
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if logging.root.handlers:  # The program has set up logging, and gets the record there.
+            return
         # Looked up each time: a progress bar swaps sys.stderr, to keep messages above itself.
         print(self.format(record), file=sys.stderr)
 

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from .files import atomic, refuse_existing
+from .files import atomic, local_path, refuse_existing
 
 #: A wheel has the starter configurations inside the package, and a checkout beside it.
 STARTERS = next(p / 'configs' for p in Path(__file__).parents if (p / 'configs').is_dir())
@@ -80,18 +80,18 @@ def _parser() -> argparse.ArgumentParser:
     add = command('init', _init, 'write a starter configuration').add_argument
     names = sorted(path.stem for path in STARTERS.glob('*.yaml'))
     add('name', nargs='?', default='buildings', choices=names, help='default buildings')
-    add('--output', type=Path, help='a new file; default NAME.yaml')
+    add('--output', help='a new file; default NAME.yaml')
 
     add = command('check', _check, 'say what fit would find or refuse', True).add_argument
-    add('--output', type=Path, help='the PNG of labels over imagery; default in default_root_dir')
+    add('--output', help='the PNG of labels over imagery; default in default_root_dir')
 
     add = command('export', _export, 'write review files from a checkpoint', True).add_argument
     add('--ckpt-path', '--ckpt_path', required=True, help='the checkpoint whose teacher searches')
-    add('--output-dir', type=Path, help="the folder; default the configuration's")
+    add('--output-dir', help="the folder; default the configuration's")
 
     add = command('merge', _merge, 'write the given labels with accepted additions').add_argument
-    add('gpkg', type=Path, metavar='GPKG', help='a reviewed corrections.gpkg')
-    add('--output', type=Path, required=True, help='a new .gpkg, .geojson or .parquet file')
+    add('gpkg', metavar='GPKG', help='a reviewed corrections.gpkg')
+    add('--output', required=True, help='a new .gpkg, .geojson or .parquet file')
     add('--min-score', type=float, help='also take pending additions with at least this score')
     add('--labels', help='the given vector file, if it has moved since the export')
 
@@ -99,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     add('labels', metavar='LABELS', help='a vector file, or a mask file or folder')
     add('--rate', type=float, default=0.5, help='the share to leave out; default 0.5')
     add('--seed', type=int, default=0, help='which ones; default 0')
-    add('--output', type=Path, required=True, help='a new file or folder')
+    add('--output', required=True, help='a new file or folder')
     add('--layer', help='the layer of a vector file that has several')
     add('--class-field', help='the attribute that --classes are values of')
     add('--classes', nargs='+', default=(), help='values or colours to drop from; default all')
@@ -117,4 +117,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if overrides and 'config' not in args:
         parser.error(f'unrecognized arguments: {" ".join(overrides)}')
     args.overrides = overrides
+    for name in {'output', 'output_dir', 'gpkg'} & vars(args).keys():
+        if path := getattr(args, name):
+            setattr(args, name, local_path(path, name))
     args.run(args)

@@ -2,9 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,9 +13,16 @@ from .errors import InputError
 RASTER_SUFFIXES = ('.tif', '.tiff', '.jp2', '.vrt', '.img', '.png', '.jpg', '.jpeg')
 
 
+def local_path(path: str | Path, argument: str) -> Path:
+    """Expand ``~``, which a shell leaves alone after ``=`` and YAML always does; refuse a URL."""
+    if '://' in str(path):
+        raise InputError(f'{argument}: {path} is not on a local disk. Name a local path.')
+    return Path(path).expanduser()
+
+
 def existing(path: str | Path, argument: str) -> Path:
     """Return the absolute form of a path that must exist."""
-    absolute = Path(os.path.abspath(Path(path).expanduser()))
+    absolute = Path(os.path.abspath(local_path(path, argument)))
     if not absolute.exists():
         raise InputError(f'{argument}: {path} does not exist (looked for {absolute}).')
     return absolute
@@ -38,6 +45,15 @@ def find_rasters(where: str | Path, argument: str) -> list[Path]:
     if not found:
         raise InputError(f'{argument}: {where} holds no {", ".join(RASTER_SUFFIXES)} file.')
     return found
+
+
+def portable_path(path: Path, folder: Path) -> Path:
+    """Return a path relative to a folder or, if links or drives lie between them, absolute."""
+    if path.drive == folder.drive:
+        relative = Path(os.path.relpath(path, folder))
+        if (folder / relative).resolve() == path.resolve():
+            return relative
+    return path
 
 
 def shared_tail(a: Path, b: Path) -> int:
@@ -68,9 +84,17 @@ def refuse_existing(path: Path) -> None:
         raise InputError(f'{path} exists, and is never replaced. Choose another --output.')
 
 
+def free_name(name: str, is_free: Callable[[str], bool]) -> str:
+    """Return the first of ``name``, ``name_2``, ``name_3`` ... that may be written."""
+    return next(filter(is_free, (f'{name}_{n}' if n > 1 else name for n in count(1))))
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Give a path to write a file or folder to, which becomes *path* if all goes well."""
     with staging(path.parent) as folder:
         yield folder / path.name
+        # GDAL keeps there what a format cannot hold, such as a PNG's place or an unusual CRS.
+        if (sidecar := folder / f'{path.name}.aux.xml').exists():
+            sidecar.replace(path.with_name(sidecar.name))
         (folder / path.name).replace(path)

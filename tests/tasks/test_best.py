@@ -17,6 +17,7 @@ from tests.making import (
     saved,
     torchgeo,
     town,
+    vector,
 )
 from tests.tasks.test_aio2 import EVERY_EPOCH, PERFECT, logged
 from torchgeo_aio2.methods.metrics import class_scores, omission_proof_score
@@ -62,8 +63,24 @@ def test_the_latest_of_the_best_after_the_trigger_is_kept_and_exported():
         'best.ckpt': 3,
         'epoch=5-step=12.ckpt': 5,
     }
-    assert fit({'max_epochs': 7}, '--ckpt_path', last_checkpoint()) == 7
-    assert saved(folder / 'best.ckpt')['epoch'] == 3
+
+
+@pytest.mark.parametrize('after', [1, 3, 4, 5, 6])
+@pytest.mark.parametrize('logger', [{}, {'logger': False}])
+def test_a_resumed_run_exports_what_an_unbroken_one_does(after, logger):
+    stop = {'class_path': 'tests.tasks.test_aio2.Stop', 'init_args': {'after': after}}
+    fit({'callbacks': [stop]} | logger)
+    Path('run').rename('moved')
+    assert fit(logger, '--ckpt_path', next(Path('moved').rglob('epoch=*.ckpt'))) == 4
+    assert saved(next(Path('run').rglob('best.ckpt')))['epoch'] == 3
+
+
+def test_scores_on_other_data_do_not_count():
+    fit()
+    path, earlier = last_checkpoint(), last_checkpoint().with_name('best.ckpt')
+    other = ['--data.labels', vector('fewer.gpkg', MAPPED[1:])]
+    assert fit({'max_epochs': 7}, '--ckpt_path', path, *other) == 7
+    assert saved(earlier)['epoch'] == 3
 
 
 @pytest.mark.parametrize('trainer', [{'limit_val_batches': 0}, {'callbacks': [EVERY_EPOCH]}])

@@ -86,6 +86,14 @@ def test_aio2_ranks_agree_and_count_validation_once():
     assert [path.name for path in Path('review').glob('*.gpkg')] == ['corrections.gpkg']
 
 
+def test_a_network_with_unused_parameters_trains_on_two_ranks():
+    data = town() | {'patch_size': 160, 'batch_size': 1, 'length': 4, 'val_fraction': 0}
+    model = {'model': 'dpt', 'backbone': 'tu-test_vit'}
+    first, second = on_two_ranks('fit', *config(data, model, RANKS | {'callbacks': [WITNESS]}))
+    assert len(first['windows']) == 4
+    torch.testing.assert_close(first['state'], second['state'], rtol=0, atol=0)
+
+
 def test_cct_trains_and_ranks_share_export_and_prediction(monkeypatch):
     monkeypatch.setattr(inference, 'BLOCK', 40)
     data = with_unlabelled() | {'length': 200}
@@ -100,7 +108,7 @@ def test_cct_trains_and_ranks_share_export_and_prediction(monkeypatch):
         rank['blocks'] for rank in on_two_ranks('predict', *arguments, '--ckpt_path', checkpoint)
     ] == [5, 4]
 
-    arguments = config(data, task=CCT)
+    arguments = config(data, {'num_filters': 8}, task=CCT)
     aio2('export', *arguments, '--ckpt-path', checkpoint, '--output-dir', 'alone')
     shared, alone = (
         geopandas.read_file(f'{folder}/corrections.gpkg', layer='additions')

@@ -1,6 +1,5 @@
 """The imagery behind the polygons in QGIS, as GDAL virtual mosaics."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 from affine import Affine
 
 from ..data.grids import Grid
+from ..files import portable_path
 from ..maps.qgis import Imagery
 from ..maps.templates import render
 
@@ -41,10 +41,9 @@ def _vrt(grids: list[Grid], shown: int, home: Path) -> str:
     for scene, ((x0, x1), (y0, y1)) in placed:
         files = [(path, band) for path, numbers in scene.parts for band in numbers]
         for sources, (path, band) in zip(bands, files, strict=False):
-            same_drive = path.drive == home.drive
             sources.append(
                 {
-                    'path': Path(os.path.relpath(path, home) if same_drive else path).as_posix(),
+                    'path': portable_path(path, home).as_posix(),
                     'band': band,
                     'shape': scene.place.shape,
                     'masked': not scene.alpha_is_data,

@@ -3,7 +3,8 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
+from hashlib import blake2s
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,18 @@ from typing import Any
 import numpy as np
 import rasterio
 import rasterio.shutil
-from rasterio.errors import NotGeoreferencedWarning
+from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from rasterio.io import DatasetWriter
 
 from ..data.grids import Grid
 from ..data.ground import Ground
 from ..data.shapes import Shapes
-from ..files import atomic
+from ..files import atomic, free_name
 from ..maps.legend import IGNORE, UNMAPPED
 from .inference import BLOCK, Block
+
+#: The tag in which a raster records the imagery that it was made from.
+SOURCE_TAG = 'AIO2_SOURCE'
 
 
 def stems(grids: Sequence[Grid]) -> list[str]:
@@ -27,6 +31,30 @@ def stems(grids: Sequence[Grid]) -> list[str]:
     names = [g.scenes[0].path.stem + '_mosaic' * (len(g.scenes) > 1) for g in grids]
     counts = Counter(name.lower() for name in names)
     return [f'{name}_{n}' if counts[name.lower()] > 1 else name for n, name in enumerate(names, 1)]
+
+
+def _source(grid: Grid) -> str:
+    """Identify a mosaic by its files and its place."""
+    files = sorted(str(scene.path.resolve()) for scene in grid.scenes)
+    return blake2s(repr((files, grid.transform, grid.box)).encode(), digest_size=16).hexdigest()
+
+
+def _prediction_paths(folder: Path, stem: str, grid: Grid) -> list[Path]:
+    """Name a mosaic's two rasters, so that they replace only predictions for the same imagery."""
+
+    def paths(name: str) -> list[Path]:
+        return [folder / f'{name}_{kind}.tif' for kind in ('classes', 'probabilities')]
+
+    def is_ours(path: Path) -> bool:
+        with (
+            suppress(RasterioIOError),
+            warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning),
+            rasterio.open(path) as raster,
+        ):
+            return raster.tags().get(SOURCE_TAG) == _source(grid)
+        return False
+
+    return paths(free_name(stem, lambda n: all(is_ours(p) or not p.exists() for p in paths(n))))
 
 
 @contextmanager
@@ -55,19 +83,21 @@ def _cog(path: Path, grid: Grid, count: int, dtype: Any, nodata: float) -> Itera
             compress='zstd',
             zstd_level=1,
         ) as raster:
+            raster.update_tags(**{SOURCE_TAG: _source(grid)})
             yield raster
-        resampling = 'average' if np.dtype(dtype).kind == 'f' else 'nearest'
-        rasterio.shutil.copy(
-            draft,
-            final,
-            driver='COG',
-            compress='deflate',
-            level=1,
-            predictor='yes',
-            resampling=resampling,
-            bigtiff='if_safer',
-            num_threads='all_cpus',
-        )
+        # The `torchgeo` command hides sidecar files, and the draft's may hold its CRS.
+        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN='TRUE'):
+            rasterio.shutil.copy(
+                draft,
+                final,
+                driver='COG',
+                compress='deflate',
+                level=1,
+                predictor='yes',
+                resampling='average' if np.dtype(dtype).kind == 'f' else 'nearest',
+                bigtiff='if_safer',
+                num_threads='all_cpus',
+            )
 
 
 def _codes(classes: list[dict[str, Any]]) -> tuple[np.ndarray, int]:
@@ -83,18 +113,17 @@ def write_predictions(
     classes: list[dict[str, Any]],
     binary: bool,
     folder: Path,
-) -> None:
+) -> list[Path]:
     """Write ``<name>_classes.tif`` and ``<name>_probabilities.tif`` for each mosaic."""
+    written: list[Path] = []
     (codes, nodata), names, shown = _codes(classes), stems(grids), classes[int(binary) :]
     for number, own in groupby(blocks, lambda block: block.grid):
-        grid, stem = grids[number], names[number]
-        with ExitStack() as stack:
-            hard = stack.enter_context(
-                _cog(folder / f'{stem}_classes.tif', grid, 1, codes.dtype, nodata)
-            )
-            soft = stack.enter_context(
-                _cog(folder / f'{stem}_probabilities.tif', grid, len(shown), 'float32', np.nan)
-            )
+        grid = grids[number]
+        written += _prediction_paths(folder, names[number], grid)
+        with (
+            _cog(written[-2], grid, 1, codes.dtype, nodata) as hard,
+            _cog(written[-1], grid, len(shown), 'float32', np.nan) as soft,
+        ):
             soft.descriptions = tuple(row['name'] for row in shown)
             for block in own:
                 window = block.core.window(grid.box)
@@ -102,6 +131,7 @@ def write_predictions(
                 hard.write(codes[winners], 1, window=window)
                 scores = block.scores[int(binary) :].numpy()
                 soft.write(np.where(block.valid, scores, np.float32('nan')), window=window)
+    return written
 
 
 def write_corrected_masks(

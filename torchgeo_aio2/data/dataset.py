@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from torchgeo.datasets import GeoDataset
 from torchgeo.datasets.utils import Sample
 
+from ..errors import InputError
 from ..maps.legend import IGNORE, UNMAPPED
 from .boxes import Box
 from .ground import Ground
@@ -42,6 +43,11 @@ class SceneDataset(GeoDataset):
         self._res = first.resolution
 
     def __getitem__(self, index: Patch | tuple) -> Sample:  # type: ignore[override]
+        if not isinstance(index, tuple) or isinstance(index[0], slice):
+            raise InputError(
+                f'This dataset is indexed in pixels, not by {index}. Use '
+                'dataset[mosaic number, (x0, y0, x1, y1)].'
+            )
         number, corners, orientation, keep = Patch(*index)
         box = Box(*corners)
         image, valid, mask, fixed = self.ground.read(number, box)

@@ -3,6 +3,7 @@
 import logging
 import os
 from functools import cached_property, partial
+from hashlib import blake2s
 from typing import Any, Literal, get_args
 
 import torch
@@ -24,6 +25,7 @@ from .scenes import Scene, require_alike
 from .sources import Sources
 from .split import Split, split
 from .summary import describe
+from .survey import survey
 from .tags import read_tags
 from .unlabelled import UnlabelledDataset
 from .vectors import VectorLabels
@@ -33,6 +35,8 @@ log = logging.getLogger(__name__)
 Paths = str | list[str | list[str]]
 #: A default epoch has at least this many batches, however small the imagery.
 MIN_BATCHES = 10
+#: Sixteen patches of 4,096 px. More than that fits no device, and is a slip of the keyboard.
+MAX_BATCH_PIXELS = 1 << 28
 
 
 class SceneDataModule(GeoDataModule):
@@ -110,6 +114,11 @@ class SceneDataModule(GeoDataModule):
         for name, size in sizes.items():
             if size is not None and size < 1:
                 raise InputError(f'{name}={size} must be at least 1.')
+        if batch_size * height * width > MAX_BATCH_PIXELS:
+            raise InputError(
+                f'patch_size={patch_size} and batch_size={batch_size} are over the limit of '
+                f'{MAX_BATCH_PIXELS:,} pixels in a batch. Lower them.'
+            )
         if not 0 <= val_fraction <= 0.5:
             raise InputError(f'val_fraction={val_fraction} must be from 0 to 0.5.')
         if augment not in get_args(Augment):
@@ -195,7 +204,7 @@ class SceneDataModule(GeoDataModule):
         apart = val if self.val_labels not in (None, self.labels) else {}
         scenes = [scene for scene in images | val | predict if scene not in apart]
         ground = partial(self.sources.ground, legend=self.legend, single_pass=True)
-        if len(scenes) == len(images):  # Its labels need not be read again.
+        if scenes == list(images):  # Its labels need not be read again.
             grounds = [self.training_ground.for_export()]
         else:
             grounds = [ground(scenes, self.labels, strangers=strangers)]
@@ -223,6 +232,23 @@ class SceneDataModule(GeoDataModule):
     def vector_labels(self) -> bool:
         """Whether the training labels are polygons rather than masks."""
         return isinstance(self.training_ground.labels, VectorLabels)
+
+    @property
+    def band_names(self) -> list[str]:
+        """The description, file name or colour of each band of the training imagery."""
+        return list(self.scenes('images')[0].band_names)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest that changes with the imagery, labels and verdicts, but not with their paths."""
+        blocks, validation = self.split.blocks, self.validation_ground
+        digest = blake2s(self.split.mean.astype('f4').tobytes(), digest_size=16)
+        if validation is not None:
+            blocks = [*blocks, *survey(validation, len(self.legend.names), 1024)]
+        for block in blocks:
+            digest.update(repr((block.counts.tolist(), block.fixed)).encode())
+        digest.update(repr([(block.grid, block.box) for block in self.split.validation]).encode())
+        return digest.hexdigest()
 
     def num_bands(self, stage: str) -> int:
         """Return the number of bands that a stage, once set up, serves."""

@@ -77,12 +77,14 @@ class Scene:
         place: Where the pixels lie.
         dtype: A type that holds every band.
         alpha_is_data: Whether a band that is marked as alpha really holds measurements.
+        band_names: Each band's description, file name or colour.
     """
 
     parts: tuple[tuple[Path, tuple[int, ...]], ...]
     place: Place
     dtype: np.dtype
     alpha_is_data: bool = False
+    band_names: tuple[str, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -237,7 +239,13 @@ def _inspect(
         else:
             parts.append((path, (band,), dtype))
     common = np.result_type(*(part[2] for part in parts))
-    scene = Scene(tuple(part[:2] for part in parts), place, common, alpha_is_data)
+    scene = Scene(
+        tuple(part[:2] for part in parts),
+        place,
+        common,
+        alpha_is_data,
+        tuple(band[2] for band in chosen),
+    )
     scene.read(Window(place.shape[1] - 1, place.shape[0] - 1, 1, 1))  # A cut file lacks its end.
     return scene
 

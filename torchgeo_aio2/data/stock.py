@@ -100,7 +100,7 @@ def _scenes(dataset: GeoDataset) -> Iterator[Scene]:
         for image, mask in dataset.index[list(dataset.layers)].to_numpy():
             (scene,) = find_scenes(Path(dataset.root, image), 'root')
             yield ChesapeakeScene(
-                scene.parts, scene.place, scene.dtype, True, Path(dataset.root, mask)
+                scene.parts, scene.place, scene.dtype, True, mask=Path(dataset.root, mask)
             )
         return
     (across, down), bands = dataset.res, None

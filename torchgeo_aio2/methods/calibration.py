@@ -35,14 +35,27 @@ class Calibration(nn.Module):
             labels: Given classes, ``(B, H, W)``; those of *C* or more are ignored.
             classes: The classes that the labels lack objects of.
         """
-        labels, factors = labels[:, ::2, ::2], scores.new_ones(scores.shape[1], 1, 1)
+        labels = labels[:, ::2, ::2]
         counted = (labels < scores.shape[1]).float().flatten()
         for c in classes:
             needed = (scores[:, c, ::2, ::2].logit() / -STEP).nan_to_num(STEPS + 1).ceil()
             cells = needed.clamp(0, STEPS + 1).long() + (labels == c) * (STEPS + 2)
             self.counts[c].mul_(MEMORY).view(-1).scatter_add_(0, cells.flatten(), counted)
-            others, hits = self.counts[c].cumsum(1)
-            peak = (hits.square() / (hits + others).clamp_min(1))[:-1].argmax()
-            factors[c] = (STEP * peak.minimum((hits < hits[-1] / 2).sum())).exp()
-        raised = scores * factors
+        raised = scores * self.log_odds.exp()[:, None, None]
         return raised / raised.sum(1, keepdim=True)
+
+    @property
+    def log_odds(self) -> Tensor:
+        """How far each class's log-odds are raised, ``(C,)``; 0 for a class with no counts."""
+        others, hits = self.counts.cumsum(2).unbind(1)
+        peak = (hits.square() / (hits + others).clamp_min(1))[:, :-1].argmax(1)
+        return STEP * peak.minimum((hits < hits[:, -1:] / 2).sum(1))
+
+    def apply_to(self, logits: Tensor) -> Tensor:
+        """Raise ``(B, C, H, W)`` logits as :meth:`forward` raises their probabilities."""
+        bias = self.log_odds if logits.shape[1] > 1 else self.log_odds.diff()
+        return logits + bias[:, None, None]
+
+    def forget(self, keep: Sequence[int]) -> None:
+        """Stop raising all classes but some."""
+        self.counts[[c for c in range(len(self.counts)) if c not in keep]] = 0

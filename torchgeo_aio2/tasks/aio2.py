@@ -32,6 +32,7 @@ from .best import SCORE, BestCheckpoint
 from .checkpoints import KEY
 from .consistency import CCTSettings, Consistency
 from .phase import Phase
+from .running import plain
 from .schedule import Schedule
 from .settings import Base, Network, Settings, Trigger
 
@@ -160,6 +161,14 @@ class AIO2Segmentation(BaseSegmentation):
         if self.has_rule and (self.binary or 'num_classes' not in self._left_out):
             self.rule.check(self.num_classes)
 
+    def use_arguments(self, arguments: dict[str, Any]) -> None:
+        super().use_arguments(arguments)
+        if self.cct and (cct := arguments.get('cct', False)) is not False:
+            self.consistency.settings = self.cct = CCTSettings.of({} if cct is True else cct)
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        return self.calibration.apply_to(logits) if self.settings.o2c_confident else logits
+
     def build_modules(self) -> None:
         super().build_modules()
         self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
@@ -182,6 +191,7 @@ class AIO2Segmentation(BaseSegmentation):
     def on_train_start(self) -> None:
         super().on_train_start()
         self.schedule.begin()
+        self.calibration.forget(keep=self.rule.classes if self.o2c_active else ())
         # A fixed sample gives a smooth curve, and a sixth of an epoch adds a twentieth to it.
         self._probe = self.sample_batches(
             int(min(16, max(2, self.trainer.num_training_batches // 6)))
@@ -263,6 +273,7 @@ class AIO2Segmentation(BaseSegmentation):
             super().lr_scheduler_step(scheduler, metric)
 
     def on_validation_start(self) -> None:
+        super().on_validation_start()
         self.schedule.before_validation()
 
     def on_validation_epoch_end(self) -> None:
@@ -334,7 +345,9 @@ class AIO2Segmentation(BaseSegmentation):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         state = checkpoint[KEY]
-        self._apply_settings(state['settings'])
+        saved = plain({k: v for k, v in state['settings'].items() if v is not None})
+        self._apply_settings({k: v for k, v in state['settings'].items() if v is not None})
+        self.changes = [*self.changes, *(k for k, v in self.given.items() if v != saved.get(k))]
         self.phase = Phase(**deepcopy(state['phase']))
         trigger = self.settings.trigger
         later = isinstance(trigger, int) and trigger > len(self.phase.curve)

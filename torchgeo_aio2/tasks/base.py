@@ -9,11 +9,18 @@ from torchgeo.datasets.utils import Sample
 from ..errors import InputError
 from ..maps.legend import IGNORE
 from ..methods.losses import LossName, SegmentationLoss, probabilities
+from .agreement import ARCHITECTURE, cannot_change
 from .batches import fixed_batches
 from .consistency import Consistency
 from .metrics import Scores
 from .network import NetworkTask
 from .pictures import log_picture
+
+#: The arguments, besides the settings of correction, that may differ from a checkpoint's.
+ADJUSTABLE = (
+    *('lr', 'patience', 'loss', 'class_weights', 'pos_weight', 'ignore_index', 'labels'),
+    *('cct', 'consistency_weight', 'ramp_up', 'abce', 'weak_weight', 'background_class'),
+)
 
 
 class BaseSegmentation(NetworkTask):
@@ -53,7 +60,15 @@ class BaseSegmentation(NetworkTask):
             patience=patience,  # type: ignore[arg-type]
             **kwargs,
         )
-        self.compile_network = compile_network
+        self.compile_network, self.arguments = compile_network, kwargs
+
+    def use_arguments(self, arguments: dict[str, Any]) -> None:
+        """Put a user's arguments in the place of a checkpoint's."""
+        for name in arguments.keys() - {*ADJUSTABLE, *ARCHITECTURE}:
+            raise cannot_change(name, arguments[name], self.hparams.get(name))
+        self.hparams.update(arguments)
+        self.configure_losses()
+        self.configure_metrics()
 
     @property
     def wants_unlabelled(self) -> bool:
@@ -163,7 +178,7 @@ class BaseSegmentation(NetworkTask):
     def _evaluate(self, batch: Sample, stage: str) -> Tensor:
         labels = self.given_labels(batch)
         self.check_labels(labels)
-        logits = self.predictor(self.inputs(batch))
+        logits = self.calibrated(self.predictor(self.inputs(batch)))
         getattr(self, f'{stage}_metrics').update(logits, labels)
         counted = int((labels != IGNORE).flatten(1).any(1).sum())
         self.log(
@@ -185,7 +200,8 @@ class BaseSegmentation(NetworkTask):
         self, batch: Sample, batch_idx: int, dataloader_idx: int = 0
     ) -> dict[str, Tensor | None]:
         """Return ``probabilities`` and the batch's ``bounds``, ``transform`` and ``window``."""
-        scores = probabilities(self.predictor(self.inputs(batch)))[:, int(self.binary) :]
+        logits = self.calibrated(self.predictor(self.inputs(batch)))
+        scores = probabilities(logits)[:, int(self.binary) :]
         places = {name: batch.get(name) for name in ('bounds', 'transform', 'window')}
         return {'probabilities': scores, **places}
 

@@ -1,11 +1,17 @@
 """Best scores: keeping the best checkpoint, and forgetting those of the warm-up."""
 
+import filecmp
 import math
+import shutil
+from pathlib import Path
 from typing import Any
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch import Tensor
+
+from ..files import staging
+from .checkpoints import DATA, load_checkpoint
 
 SCORE = 'val_score'
 #: A later network has learnt for longer, so it is kept unless it scores clearly less.
@@ -17,7 +23,7 @@ class BestCheckpoint(ModelCheckpoint):
 
     def __init__(self) -> None:
         super().__init__(filename='best', monitor=SCORE, mode='max')
-        #: The highest score since correction began or, as the data may differ, the run resumed.
+        #: The highest score since correction began or the data changed.
         self.peak = 0.0
 
     @classmethod
@@ -35,11 +41,36 @@ class BestCheckpoint(ModelCheckpoint):
         if current is None:
             return False
         self.peak = max(self.peak, float(current))
-        return trainer.strategy.broadcast(float(current) >= (1 - TOLERANCE) * self.peak)
+        good = float(current) >= (1 - TOLERANCE) * self.peak or not self.best_model_path
+        return trainer.strategy.broadcast(good)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {'peak': self.peak}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state['dirpath'] == self.dirpath:  # A file in an earlier run's folder stays as it is.
-            super().load_state_dict(state)
+        """Leave it to :meth:`on_load_checkpoint`, which knows where the checkpoint lies."""
+
+    def on_load_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
+        """Carry on from the best checkpoint beside the resumed one, unless the data has changed."""
+        state = checkpoint['callbacks'].get(self.state_key)
+        if not state or not state['best_model_path'] or DATA in task.changes:
+            return
+        score = state['best_model_score']
+        self.peak = state.get('peak', float(score))
+        earlier = Path(str(trainer.ckpt_path)).with_name(Path(state['best_model_path']).name)
+        # A later one is from epochs that this run is about to train again.
+        if (
+            earlier.is_file()
+            and load_checkpoint(earlier)['global_step'] <= checkpoint['global_step']
+        ):
+            own = Path(str(self.dirpath), earlier.name)
+            if trainer.is_global_zero and not own.exists():
+                with staging(own.parent) as folder:  # Under a name that no *.ckpt search finds.
+                    Path(shutil.copyfile(earlier, folder / 'unfinished')).replace(own)
+            trainer.strategy.barrier()
+            if filecmp.cmp(earlier, own, shallow=False):
+                self.best_model_path = self.kth_best_model_path = str(own)
+                self.best_k_models, self.best_model_score = {str(own): score}, score
 
 
 def keeps_users_scores(trainer: Trainer) -> bool:

@@ -1,5 +1,6 @@
 """Learning from unlabelled imagery with cross-consistency training."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -41,6 +42,13 @@ class CCTSegmentation(BaseSegmentation):
         self.cct = CCTSettings(decoders, consistency_weight, ramp_up, abce, weak_weight)
         self.background_class = background_class
         super().__init__(**kwargs)
+
+    def use_arguments(self, arguments: dict[str, Any]) -> None:
+        super().use_arguments(arguments)
+        self.cct = replace(self.cct, **{k: v for k, v in arguments.items() if hasattr(self.cct, k)})
+        self.background_class = arguments.get('background_class', self.background_class)
+        self.consistency.settings = self.cct
+        self.consistency.auxiliary.background_class = self.background_class
 
     def build_modules(self) -> None:
         super().build_modules()

@@ -1,6 +1,7 @@
 """The checkpoint format, and saving that a kill or a full disk cannot spoil."""
 
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -12,14 +13,16 @@ from ..files import existing, staging
 FORMAT_VERSION = 1
 #: The key under which a checkpoint holds what is ours.
 KEY = 'torchgeo_aio2'
+#: Stands for the imagery, labels and verdicts among the things that differ from a checkpoint's.
+DATA = 'the data'
 
 
 def own_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Return our part of a checkpoint."""
     if KEY not in checkpoint:
         raise InputError(
-            'The checkpoint was not written by a torchgeo_aio2 task. To start from its encoder, '
-            'give it as `weights`.'
+            'The checkpoint was not written by a torchgeo_aio2 task. To start from it, give '
+            'it as `weights`.'
         )
     if (found := checkpoint[KEY]['format_version']) > FORMAT_VERSION:
         raise InputError(
@@ -29,9 +32,15 @@ def own_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return checkpoint[KEY]
 
 
-def load_checkpoint(path: str | Path) -> dict[str, Any]:
+def load_checkpoint(path: str | Path, argument: str = 'checkpoint') -> dict[str, Any]:
     """Read a checkpoint without running any code in it."""
-    return torch.load(existing(path, 'checkpoint'), map_location='cpu', weights_only=True)
+    try:
+        return torch.load(existing(path, argument), map_location='cpu', weights_only=True)
+    except (RuntimeError, UnpicklingError, EOFError, OSError) as error:
+        raise InputError(
+            f'{argument}: {path} is damaged, or holds more than tensors and plain values. Name a '
+            'checkpoint, or a state dict from torch.save.'
+        ) from error
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -9,18 +9,25 @@ from typing import Any
 from unittest.mock import patch
 
 from lightning import Callback, Trainer
-from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.cli import LightningCLI, SaveConfigCallback
+from PIL import Image
 from torchgeo.datamodules import BaseDataModule
 from torchgeo.tasks import BaseTask
 
 from ..data.module import SceneDataModule
 from ..data.summary import count_mask_objects, preview
 from ..errors import InputError
-from ..files import atomic, existing
+from ..files import atomic, existing, free_name, refuse_existing
 from .checkpoints import load_checkpoint
 from .export import ExportCorrections, Searching
+from .trainers import run_folder
 
 log = logging.getLogger(__name__)
+
+
+class _KeepConfig(SaveConfigCallback):
+    def save_config(self, *args: Any) -> None:
+        """Write nothing: the task only reads the command line from here."""
 
 
 class _Configured(LightningCLI):
@@ -32,7 +39,8 @@ class _Configured(LightningCLI):
             super().__init__(
                 BaseTask,
                 BaseDataModule,
-                save_config_callback=None,
+                save_config_callback=_KeepConfig,
+                save_config_kwargs={'save_to_log_dir': False},
                 seed_everything_default=0,
                 subclass_mode_model=True,
                 subclass_mode_data=True,
@@ -67,9 +75,28 @@ class _StopBeforeFirstStep(Callback):
         raise _Ready
 
 
+def _picture_path(given: Path | None, folder: Path, stamp: dict[str, str]) -> Path:
+    """Choose a file that is new, or an earlier picture of the same configuration."""
+
+    def is_free(path: Path) -> bool:
+        with suppress(OSError), Image.open(path) as image:
+            return stamp.items() <= image.info.items()
+        return not path.exists()
+
+    if given is None:
+        return folder / f'{free_name("check", lambda name: is_free(folder / f"{name}.png"))}.png'
+    if not is_free(given):
+        refuse_existing(given)
+    if given.suffix.lower() != '.png':
+        raise InputError(f'--output {given} must end in .png.')
+    return given
+
+
 def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
     """Run ``fit`` up to its first step, so that it refuses what it would, and draw the labels."""
     cli = _Configured(['--config', config, *overrides])
+    stamp = {'Software': 'torchgeo-aio2 check', 'Source': str(existing(config, '--config'))}
+    picture = _picture_path(picture, run_folder(cli.trainer), stamp)
     cli.trainer.callbacks.append(_StopBeforeFirstStep())  # type: ignore[attr-defined]
     with suppress(_Ready):
         cli.trainer.fit(**cli.fit_arguments)
@@ -80,9 +107,8 @@ def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
         if not data.vector_labels:
             counts = zip(data.legend.names, count_mask_objects(data.training_ground), strict=True)
             log.info('Objects in the masks: ' + ', '.join(f'{n:,} {name}' for name, n in counts))
-        picture = picture or Path(cli.trainer.default_root_dir, 'check.png')
         with atomic(picture) as partial:
-            preview(data.training_ground, data.split).savefig(partial, format='png', dpi=130)
+            preview(data.training_ground, data.split).savefig(partial, dpi=130, metadata=stamp)
         log.info(f'Labels over imagery: {picture}')
     log.info('Ready to train.')
 
@@ -99,15 +125,16 @@ def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: P
     exporter = cli.exporters[0] if cli.exporters else ExportCorrections('')
     exporter.output_dir = (output_dir or exporter.output_dir).absolute()
 
+    trainer.strategy.connect(task)
+    task.trainer = data.trainer = trainer
+    trainer.datamodule = data  # type: ignore[attr-defined]
+    task.configure_callbacks()
+    data.prepare_data()
+    data.setup('fit')
     state = load_checkpoint(path)
     task.on_load_checkpoint(state)
     task.load_state_dict(state['state_dict'])
     del state
-    trainer.strategy.connect(task)
-    task.trainer = data.trainer = trainer
-    trainer.datamodule = data  # type: ignore[attr-defined]
-    data.prepare_data()
-    data.setup('fit')
     task.setup('fit')
     exporter.on_fit_start(trainer, task)
     exporter.export(task, path, cli.parser.dump(cli.config))

@@ -67,6 +67,10 @@ class MultiDomainCCTSegmentation(RunningTask):
             task.log_prefix, task.picture_tag = f'{name}/', f'{name}/image'
         self.tasks = nn.ModuleList(self.domains.values())
 
+    def use_arguments(self, arguments: dict[str, Any]) -> None:
+        self.hparams.update(arguments)
+        self.configure_models()
+
     def _share_encoder(self) -> None:
         """Tie the weights. Batch-norm statistics, and a first layer of other bands, stay apart."""
         first, *others = self.domains.values()

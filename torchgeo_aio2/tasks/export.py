@@ -19,7 +19,7 @@ from ..data.module import SceneDataModule
 from ..data.scenes import find_scenes
 from ..data.stock import StockLabels, image_files, stock_ground
 from ..errors import InputError
-from ..files import staging
+from ..files import local_path, staging
 from ..methods.triggers import has_learnt
 from .aio2 import AIO2Segmentation
 from .cct import CCTSegmentation
@@ -61,7 +61,7 @@ class ExportCorrections(Callback):
             overlap: The share of a patch that is blended with the next.
             corrected_mask: Whether to write the labels with their additions as rasters too.
         """
-        self.output_dir = Path(output_dir).expanduser().absolute()
+        self.output_dir = local_path(output_dir, 'output_dir').absolute()
         self.options = Options(min_area, sliver_radius, simplify)
         self.overlap, self.corrected_mask = check_overlap(overlap), corrected_mask
 
@@ -73,6 +73,9 @@ class ExportCorrections(Callback):
             )
         task.rule.check(task.num_classes)
         self._subject(task)
+        run_folder(trainer)
+        for saver in trainer.checkpoint_callbacks:  # The export reads their files.
+            local_path(getattr(saver, 'dirpath', None) or '', 'ModelCheckpoint.dirpath')
         with staging(next(p for p in (self.output_dir, *self.output_dir.parents) if p.exists())):
             pass
 
@@ -122,6 +125,9 @@ class ExportCorrections(Callback):
         network, prefix = deepcopy(task.get_submodule(task.searcher)), f'{task.searcher}.'
         weights = {k: v for k, v in checkpoint['state_dict'].items() if k.startswith(prefix)}
         network.load_state_dict({k.removeprefix(prefix): v for k, v in weights.items()})
+        if isinstance(task, AIO2Segmentation):
+            counts = task.calibration.counts.clone()
+            task.calibration.counts.copy_(checkpoint['state_dict']['calibration.counts'])
         phase = _phase(checkpoint)
         settings = {name: value for name, value in task.hparams.items() if name[0] != '_'}
         run = {
@@ -139,6 +145,8 @@ class ExportCorrections(Callback):
         result = export_round(
             subject, tiler, task.rule, self.options, run, self.output_dir, self.corrected_mask
         )
+        if isinstance(task, AIO2Segmentation):
+            task.calibration.counts.copy_(counts)
         if result is None:
             return
         written, additions = result

@@ -1,27 +1,27 @@
 """A task's network, which takes its sizes, classes and band statistics from the data."""
 
-import os
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 from torchgeo.datamodules import BaseDataModule
 from torchgeo.datasets.utils import Sample
-from torchgeo.models import get_weight
 from torchgeo.tasks import SemanticSegmentation
 from torchvision.models._api import WeightsEnum
 
 from ..data.module import SceneDataModule
 from ..errors import InputError
 from ..maps.legend import UNMAPPED
-from .agreement import check_batches, sizes_of
-from .checkpoints import AtomicCheckpointIO
-from .running import RunningTask
-
-SIZES = ('in_channels', 'num_classes')
+from .agreement import changed_settings, check_classes, check_patches
+from .arguments import SIZES, resumes
+from .checkpoints import DATA, AtomicCheckpointIO
+from .running import RunningTask, plain
+from .weights import band_scaling, check_bands, download_failed, find_weights, load_weights
 
 
 class NetworkTask(RunningTask, SemanticSegmentation):
@@ -31,6 +31,13 @@ class NetworkTask(RunningTask, SemanticSegmentation):
     band_std: Tensor
     #: The id, name and label value of each class, once a SceneDataModule has given them.
     classes: list[dict[str, Any]] | None = None
+    #: Identifies the imagery, labels and verdicts of the latest training.
+    fingerprint: str | None = None
+    #: Whether the network has been trained, or taken from a checkpoint.
+    trained = False
+    #: The keyword arguments that were given.
+    arguments: dict[str, Any]
+    _imagenet = False
 
     @property
     def binary(self) -> bool:
@@ -76,13 +83,14 @@ class NetworkTask(RunningTask, SemanticSegmentation):
         """Build the network; sizes that were left out are provisional until :meth:`setup`."""
         settings = self.hparams
         self._left_out = {n for n in SIZES if settings[n] is None}
+        self._open_sizes = set(self._left_out)
         if self.binary and settings['num_classes'] not in (None, 1, 2):
             raise InputError(f'num_classes={settings["num_classes"]} needs task: multiclass.')
         if not self.binary and not 2 <= self.num_classes <= UNMAPPED:
             raise InputError(f'num_classes={self.num_classes} must be from 2 to {UNMAPPED}.')
         weights = self.weights
-        if isinstance(weights, str) and not os.path.exists(weights):
-            weights = get_weight(weights)
+        if isinstance(weights, str) and '_Weights.' in weights:
+            weights = find_weights(weights)
         bands = weights.meta.get('in_chans', 3) if isinstance(weights, WeightsEnum) else 3
         settings['in_channels'] = settings['in_channels'] or bands
         settings['num_classes'] = None if self.binary else self.num_classes
@@ -90,7 +98,19 @@ class NetworkTask(RunningTask, SemanticSegmentation):
 
     def build_network(self) -> nn.Module:
         """Return a new network; override it to train an architecture of your own."""
-        SemanticSegmentation.configure_models(self)
+        weights, self.weights = self.weights, self._imagenet
+        try:
+            SemanticSegmentation.configure_models(self)
+        except OSError as error:
+            raise download_failed('true', error) from error
+        except (KeyError, RuntimeError, ValueError) as error:
+            cause = textwrap.shorten(str(error), 200)
+            raise InputError(
+                f'model={self.hparams["model"]} cannot be built on '
+                f'backbone={self.hparams["backbone"]}: {cause}'
+            ) from error
+        finally:
+            self.weights = weights
         return self.model
 
     def build_modules(self) -> None:
@@ -100,27 +120,84 @@ class NetworkTask(RunningTask, SemanticSegmentation):
         self.register_buffer('band_std', torch.ones(self.hparams['in_channels']))
 
     def setup(self, stage: str) -> None:
-        """Take sizes, statistics and classes from a SceneDataModule."""
+        """Take sizes, statistics and classes from a SceneDataModule, and pretrained weights."""
         super().setup(stage)
-        if isinstance(self.datamodule, SceneDataModule):
-            self._adopt(self.datamodule, stage)
+        data = self.datamodule
+        starts = stage == 'fit' and not self.trained and not resumes(self.trainer)
+        if isinstance(data, SceneDataModule):
+            if not self.trained:
+                self._adopt(data, stage)
+            if not resumes(self.trainer):
+                self.check_data(data, stage)
         elif 'num_classes' in self._left_out and not self.binary:
             raise InputError('Set num_classes, or task: binary. Only SceneDataModule can tell it.')
+        if starts:
+            self._load_weights(data)
+        if isinstance(data, SceneDataModule):
+            self._check_batches(data, stage)
+
+    def _sizes(self, data: SceneDataModule, stage: str) -> dict[str, int]:
+        sizes = {'in_channels': data.num_bands(stage)}
+        if stage == 'predict':
+            return sizes
+        names = data.legend.names
+        if self.binary and len(names) > 2:
+            raise InputError(
+                f'task=binary, but the labels have the classes {names}. Use task: multiclass '
+                f'(num_classes={len(names)}), or map them to 0 and 1 with `classes`.'
+            )
+        return sizes if self.binary else sizes | {'num_classes': len(names)}
 
     def _adopt(self, data: SceneDataModule, stage: str) -> None:
-        found = sizes_of(self, data, stage)
-        wrong = {name: value for name, value in found.items() if self.hparams[name] != value}
-        for name in wrong.keys() - self._left_out:
-            raise InputError(
-                f'{name}={self.hparams[name]}, but the data has {wrong[name]}. Set it to '
-                f'{wrong[name]} or leave it out; a checkpoint needs data like its own.'
-            )
-        self._resize(found)
-        check_batches(self, data)
-        if stage == 'fit' and self.classes is None:
+        sizes = self._sizes(data, stage)
+        self._resize({name: sizes[name] for name in self._left_out & sizes.keys()})
+        if stage == 'fit':
             self.classes = data.legend.table()
-            self.band_mean.copy_(data.mean)
-            self.band_std.copy_(data.std)
+            self.band_mean, self.band_std = data.mean.clone(), data.std.clone()
+
+    def check_data(self, data: SceneDataModule, stage: str) -> None:
+        """Refuse data whose classes or bands are not the network's."""
+        if self.classes and stage != 'predict':
+            check_classes(self.classes, data.legend)
+        for name, value in self._sizes(data, stage).items():
+            if self.hparams[name] != value:
+                raise InputError(
+                    f'{name}={self.hparams[name]}, but the data has {value}. Set it to '
+                    f'{value} or leave it out; a checkpoint needs data like its own.'
+                )
+
+    def _check_batches(self, data: SceneDataModule, stage: str) -> None:
+        uses_all = check_patches(self.model, self.hparams['in_channels'], data.shape)
+        if not uses_all and isinstance(self.trainer.strategy, DDPStrategy):
+            self.trainer.strategy._ddp_kwargs['find_unused_parameters'] = True
+        stride = getattr(getattr(self.model, 'encoder', None), 'output_stride', 1)
+        pools = self.hparams['model'] in ('deeplabv3+', 'upernet') or max(data.shape) <= stride
+        if data.batch_size == 1 and pools and stage == 'fit':
+            raise InputError(
+                'batch_size=1 leaves this model one value to normalise. Use 2 or more.'
+            )
+
+    def _load_weights(self, data: Any) -> None:
+        weights = find_weights(self.weights)
+        if self.hparams['model'] == 'fcn':
+            for name in ('freeze_backbone', 'freeze_decoder'):
+                if self.hparams[name]:
+                    raise InputError(f'{name} has no effect on model=fcn. Leave it out.')
+            if weights is True:
+                raise InputError('model=fcn has no ImageNet weights. Set `weights: false`.')
+        if isinstance(weights, WeightsEnum):
+            ours = isinstance(data, SceneDataModule)
+            check_bands(weights, self.hparams['in_channels'], data.band_names if ours else [])
+            if ours:
+                self.band_mean, self.band_std = band_scaling(weights, data.mean, data.std)
+        if weights is True:
+            self._imagenet, own = True, self.model
+            pretrained, self.model = self.build_network(), own
+            own.load_state_dict(pretrained.state_dict())
+        elif weights:
+            load_weights(self.model, weights)
+        if weights and hasattr(self, 'mean_teacher'):
+            self.get_submodule('mean_teacher.teacher').load_state_dict(self.model.state_dict())
 
     def _resize(self, sizes: dict[str, Any]) -> None:
         """Settle sizes, keeping the Parameter objects, which ``--optimizer`` already holds."""
@@ -171,14 +248,39 @@ class NetworkTask(RunningTask, SemanticSegmentation):
         """Return the logits, ``(B, C, H, W)``, of images as the data module serves them."""
         return self.predictor(self.normalise(x.flatten(1, -3)))
 
+    def calibrated(self, logits: Tensor) -> Tensor:
+        """Return logits as training reads them."""
+        return logits
+
     def data_facts(self) -> dict[str, Any]:
         """Return what the data has told the task, for a checkpoint."""
-        return {'classes': self.classes} | {name: self.hparams[name] for name in SIZES}
+        facts = {'classes': self.classes, 'fingerprint': self.fingerprint}
+        return facts | {name: self.hparams[name] for name in SIZES}
 
-    def take_data_facts(self, facts: dict[str, Any]) -> None:
-        """Continue from :meth:`data_facts`."""
-        self.classes = facts['classes']
-        self._resize({name: facts[name] for name in self._left_out})
+    def restore(self, facts: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+        """Check a checkpoint against the settings and the data, and name what has changed."""
+        if 'lr' not in self.arguments:
+            self.hparams['lr'] = settings.get('lr', self.hparams['lr'])
+        sizes = {name: facts[name] for name in SIZES}
+        own = plain(dict(self.hparams)) | {name: facts[name] for name in self._open_sizes}
+        changes = changed_settings(own, plain(settings) | sizes)
+        self.classes, self.fingerprint, self.trained = (
+            facts['classes'],
+            facts.get('fingerprint'),
+            True,
+        )
+        self._resize({name: facts[name] for name in self._open_sizes})
+        data = self._trainer and self.datamodule
+        if isinstance(data, SceneDataModule):
+            stage = self.trainer.state.fn or 'fit'
+            self.check_data(data, stage)
+            if stage == 'fit' and self.fingerprint != data.fingerprint:
+                changes += [DATA] if self.fingerprint or data.sources.reviews else []
+        return changes
+
+    def begin_training(self) -> None:
+        """Note the data that is about to be learnt."""
+        self.trained, self.fingerprint = True, getattr(self.datamodule, 'fingerprint', None)
 
     def save_network(self, path: str | Path) -> None:
         """Save the predicting network alone, as a checkpoint of TorchGeo's SemanticSegmentation.

@@ -15,7 +15,8 @@ from ..audit.inference import Tiler
 from ..audit.rasters import write_predictions
 from ..data.module import SceneDataModule
 from ..data.stock import stock_ground
-from ..errors import InputError
+from ..errors import InputError, listing
+from ..files import local_path
 from ..methods.losses import probabilities
 from .trainers import config_saver, run_folder
 
@@ -46,6 +47,7 @@ def make_tiler(task: 'BaseSegmentation', network: nn.Module, overlap: float) -> 
     trainer, data = task.trainer, task.datamodule
     device = trainer.strategy.root_device
     network.to(device).eval()
+    task.to(device)
 
     @torch.no_grad()
     def run(image: Tensor, valid: Tensor) -> Tensor:
@@ -54,7 +56,7 @@ def make_tiler(task: 'BaseSegmentation', network: nn.Module, overlap: float) -> 
             blank = torch.zeros_like(batch.pop('mask_valid'), dtype=torch.long)
             batch = as_in_prediction(trainer, batch | {'mask': blank})
         with trainer.precision_plugin.forward_context():
-            return probabilities(network(task.inputs(batch))).cpu()
+            return probabilities(task.calibrated(network(task.inputs(batch)))).cpu()
 
     size = data.patch_size
     shape = (size, size) if isinstance(size, int) else tuple(size)
@@ -71,30 +73,31 @@ class WritePredictions(Callback):
             output_dir: The folder; default "predictions" in the run's log folder.
             overlap: The share of a patch that is blended with the next.
         """
-        self.output_dir, self.overlap = output_dir, check_overlap(overlap)
+        self.output_dir = local_path(output_dir, 'output_dir') if output_dir else None
+        self.overlap = check_overlap(overlap)
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
         if stage == 'predict' and config_saver(trainer) and trainer.progress_bar_callback:
             trainer.progress_bar_callback.disable()  # Its loop is skipped, so it would stay at 0.
 
     def on_predict_start(self, trainer: Trainer, module: Any) -> None:
-        command_line = config_saver(trainer) is not None
-        self.is_all_done = command_line or not trainer.predict_loop.return_predictions
-        if command_line and trainer.ckpt_path is None:
-            raise InputError('Give --ckpt_path: without it the network is untrained.')
+        module.on_predict_start()
+        self.is_all_done = (
+            config_saver(trainer) is not None or not trainer.predict_loop.return_predictions
+        )
         home = self.output_dir or run_folder(trainer) / 'predictions'
         for domain, task in module.parts.items():
             if self.is_all_done or isinstance(task.datamodule, GeoDataModule):
-                self._write(task, Path(home, domain).expanduser())
+                self._write(task, Path(home, domain))
 
     def _write(self, task: 'BaseSegmentation', folder: Path) -> None:
         data = task.datamodule
         is_ours = isinstance(data, SceneDataModule)
         ground = data.predict_ground if is_ours else stock_ground(data, ['predict'])
         blocks = make_tiler(task, task.predictor, self.overlap).blocks(ground)
-        write_predictions(blocks, ground.grids, task.class_table, task.binary, folder)
+        written = write_predictions(blocks, ground.grids, task.class_table, task.binary, folder)
         if task.trainer.is_global_zero:
-            log.info(f'Wrote class and probability rasters to {folder}')
+            log.info(f'Wrote to {folder}: {listing(path.name for path in written)}')
 
     def on_predict_batch_start(self, *args: Any, **kwargs: Any) -> None:
         if self.is_all_done:  # Nobody receives the patches' predictions, so end Lightning's loop.

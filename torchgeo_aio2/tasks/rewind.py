@@ -36,6 +36,21 @@ def find_nearest_checkpoint(directory: str | Path, epoch: int) -> Path:
     return found[nearest(found, epoch)]
 
 
+def refuse_others(folder: Path, fingerprint: str | None) -> None:
+    """Refuse a folder whose warm-up checkpoints, which a run would replace, are of other data."""
+    from .checkpoints import load_checkpoint, own_state
+
+    for path in sorted(folder.glob('warmup-epoch=*.ckpt'))[:1]:
+        if (
+            own_state(load_checkpoint(path))['data'][''].get('fingerprint', fingerprint)
+            != fingerprint
+        ):
+            raise InputError(
+                f'act_checkpoint_dir: {path} is from other data, and is never replaced. Name '
+                'another folder.'
+            )
+
+
 def save(trainer: 'Trainer', saved: dict[int, str], folder: Path, epoch: int) -> None:
     """Save a warm-up checkpoint, and note it in *saved*."""
     saved[epoch] = str(folder.expanduser().absolute() / f'warmup-epoch={epoch:03d}.ckpt')
@@ -54,6 +69,7 @@ def discard(trainer: 'Trainer', saved: dict[int, str], epochs: Iterable[int]) ->
 def rewind(trainer: 'Trainer', path: str) -> None:
     """At an epoch's end, put networks, optimizer, scheduler and counters back as they were."""
     checkpoint = trainer.strategy.load_checkpoint(path, weights_only=True)
+    trainer.lightning_module.optimizer_setup.apply_to(checkpoint)  # type: ignore[union-attr, operator]
     trainer.strategy.load_model_state_dict(checkpoint)
     trainer.strategy.load_optimizer_state_dict(checkpoint)
     for config, state in zip(

@@ -1,6 +1,8 @@
 """How our tasks run: optimizer, repeatable epochs, checkpoints and prediction files."""
 
+import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from lightning import Callback
@@ -11,11 +13,34 @@ from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from torchgeo.tasks import BaseTask
 
 from ..data.process import global_seed
+from ..errors import InputError, listing
+from .arguments import given_arguments
 from .batches import finish_epoch, seed_epoch
 from .best import keeps_users_scores
 from .checkpoints import FORMAT_VERSION, KEY, AtomicCheckpointIO, own_state
+from .optimizer_state import OptimizerSetup
 from .predict import WritePredictions
 from .trainers import progress
+
+#: Settings that an export follows with no further training.
+EXPORT_SETTINGS = (
+    'o2c_threshold',
+    'classes_to_correct',
+    'background_class',
+    'conflict_resolution',
+    'labels',
+    'predict_with',
+)
+
+
+def plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """Turn arrays and tuples into lists, which compare simply and load under ``weights_only``."""
+    return {
+        name: list(value)
+        if isinstance(value, tuple)
+        else getattr(value, 'tolist', lambda v=value: v)()
+        for name, value in settings.items()
+    }
 
 
 class RunningTask(BaseTask):
@@ -25,6 +50,10 @@ class RunningTask(BaseTask):
     seed: int | None = None
     #: Whether the learning rate falls to 0 over the run. A task with a teacher has no need.
     anneals = False
+    #: What differs from the checkpoint that this run resumes.
+    changes: Sequence[str] = ()
+    optimizer_setup: OptimizerSetup | None = None
+    _resumed: dict[str, Any] | None = None
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -55,10 +84,17 @@ class RunningTask(BaseTask):
 
     def configure_callbacks(self) -> list[Callback]:
         """Have ``predict`` write rasters, unless the user has set that up."""
+        if arguments := given_arguments(self.trainer, self):
+            self.use_arguments(arguments)
         present = any(isinstance(c, WritePredictions) for c in self.trainer.callbacks)  # type: ignore[attr-defined]
         return [WritePredictions()] if self.trainer.state.fn == 'predict' and not present else []
 
+    def use_arguments(self, arguments: dict[str, Any]) -> None:
+        """Put a user's arguments in the place of a checkpoint's."""
+        raise NotImplementedError
+
     def setup(self, stage: str) -> None:
+        self.changes = []
         if self.seed is None:
             self.seed = global_seed()
         if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
@@ -77,8 +113,45 @@ class RunningTask(BaseTask):
         if not keeps_users_scores(self.trainer):  # Then a new folder loses nothing.
             warnings.filterwarnings('ignore', 'The dirpath has changed')
 
+    def on_fit_start(self) -> None:
+        """Resume under this run's settings, unless nothing is left to do with them."""
+        checkpoint, self._resumed = self._resumed, None
+        self.optimizer_setup = OptimizerSetup(self.trainer)
+        for task in self.parts.values():
+            task.begin_training()
+        if checkpoint is None:
+            return
+        if 'optimizer_states' not in checkpoint:
+            raise InputError('The checkpoint holds only weights. Start from it with `weights`.')
+        changes = dict.fromkeys([*self.changes, *self.optimizer_setup.apply_to(checkpoint)])
+        unlearnt = [name for name in changes if name not in EXPORT_SETTINGS]
+        done = checkpoint['loops']['fit_loop']['epoch_progress']['current']['completed']
+        limit = math.inf if self.trainer.max_epochs in (None, -1) else self.trainer.max_epochs
+        finished = done >= limit or 0 <= self.trainer.max_steps <= checkpoint['global_step']
+        if done > limit or (finished and unlearnt):
+            raise InputError(
+                f'The checkpoint has finished {done} epochs, so nothing would be learnt'
+                + f' from the change of {listing(unlearnt)}' * bool(unlearnt)
+                + '. To go on learning, raise max_epochs (or max_steps). To export alone, use '
+                '`torchgeo-aio2 export`.'
+            )
+
+    def on_test_start(self) -> None:
+        if self.trainer.state.fn != 'fit' and not all(t.trained for t in self.parts.values()):
+            raise InputError('Give --ckpt_path: without it the network is untrained.')
+
+    on_validation_start = on_predict_start = on_test_start
+
     def on_train_start(self) -> None:
         self._first_epoch = True
+        reacts = any(config.reduce_on_plateau for config in self.trainer.lr_scheduler_configs)
+        waits = next(iter(self.parts.values())).hparams['patience'] is not None
+        if (
+            reacts
+            and waits
+            and not (self.trainer.enable_validation and any(self.trainer.num_val_batches))
+        ):
+            raise InputError('patience needs validation data. Give some, or leave patience out.')
 
     def on_train_epoch_start(self) -> None:
         seed_epoch(self.trainer, self.seed or 0, self._first_epoch)
@@ -87,6 +160,8 @@ class RunningTask(BaseTask):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         facts = {name: task.data_facts() for name, task in self.parts.items()}
         checkpoint[KEY] = {'format_version': FORMAT_VERSION, 'seed': self.seed, 'data': facts}
+        if self.optimizer_setup:
+            checkpoint[KEY]['optimizer'] = self.optimizer_setup.summary
         # Only plain values and tensors load under weights_only.
         checkpoint['hyper_parameters'] = {
             name: value.tolist() if hasattr(value, 'tolist') and name != 'pos_weight' else value
@@ -98,5 +173,16 @@ class RunningTask(BaseTask):
         state = own_state(checkpoint)
         finish_epoch(checkpoint)
         self.seed = state['seed']
-        for name, facts in state['data'].items():
-            self.parts[name].take_data_facts(facts)
+        if state['data'].keys() != self.parts.keys():
+            raise InputError(
+                f'The checkpoint has the domains {list(state["data"])}, not {list(self.parts)}.'
+            )
+        settings = checkpoint['hyper_parameters']
+        shared, domains = settings.get('shared') or {}, settings.get('domains') or {'': settings}
+        self.changes = [
+            change
+            for name, facts in state['data'].items()
+            for change in self.parts[name].restore(facts, shared | (domains[name] or {}))
+            if change[0] != '_'
+        ]
+        self._resumed = checkpoint if self._trainer and self.trainer.state.fn == 'fit' else None

@@ -4,9 +4,11 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..files import local_path
 from ..methods.triggers import has_learnt
 from . import rewind
 from .best import restart_best_checkpoints, restart_early_stopping
+from .checkpoints import DATA
 from .trainers import budget, is_trial, run_folder
 
 if TYPE_CHECKING:
@@ -40,6 +42,15 @@ class Schedule:
     def begin(self) -> None:
         """Check that the run can correct, and say what it will."""
         task, settings = self.task, self.task.settings
+        if DATA in task.changes:
+            restart_best_checkpoints(task.trainer)
+            restart_early_stopping(task.trainer)
+        if settings.act_checkpoint_dir and not task.o2c_active:
+            rewind.refuse_others(
+                local_path(settings.act_checkpoint_dir, 'act_checkpoint_dir'), task.fingerprint
+            )
+        elif settings.trigger == 'act':
+            run_folder(task.trainer)
         if settings.trigger == 'never':
             self._say('trigger=never: training on the given labels alone.')
             return

@@ -8,6 +8,8 @@ import numpy as np
 from lightning import Trainer
 from lightning.pytorch.cli import SaveConfigCallback
 
+from ..files import local_path
+
 
 def steps_per_epoch(trainer: Trainer) -> float:
     """Return the optimizer steps in an epoch; infinite for a loader with no length."""
@@ -35,7 +37,7 @@ def budget(trainer: Trainer) -> float:
 
 def run_folder(trainer: Trainer) -> Path:
     """Return the folder of the run's logs; every rank must ask."""
-    return Path(trainer.log_dir or trainer.default_root_dir)
+    return local_path(trainer.log_dir or trainer.default_root_dir, 'default_root_dir')
 
 
 def config_saver(trainer: Any) -> SaveConfigCallback | None:
