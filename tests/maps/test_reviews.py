@@ -1,4 +1,5 @@
 import datetime
+import shutil
 from pathlib import Path
 
 import geopandas
@@ -9,6 +10,7 @@ import pytest
 import shapely
 
 from tests.making import (
+    CRS,
     HOUSES,
     MAPPED,
     MISSING,
@@ -24,25 +26,7 @@ from tests.making import (
     vector,
     whole,
 )
-
-FIRST, SECOND = 'review/corrections.gpkg', 'review/corrections-2.gpkg'
-DRAWN = shapely.box(0.2, 16.2, 9.2, 22.2)
-
-
-def save(path, rows):
-    pyogrio.write_dataframe(rows, path, 'additions', promote_to_multi=True)
-
-
-def judge(rows, verdicts):
-    """Give the additions on the first missing houses these verdicts."""
-    rows = rows.copy()
-    for house, verdict in zip(frame(MISSING).geometry, verdicts, strict=False):
-        rows.loc[rows.intersects(house), 'verdict'] = verdict
-    return rows
-
-
-def draw(rows, **fields):
-    return pd.concat([rows, frame([DRAWN]).assign(**fields)], ignore_index=True)
+from tests.maps.reviewing import DRAWN, FIRST, SECOND, draw, judge, save
 
 
 def test_verdicts_reach_the_next_round(caplog):
@@ -76,7 +60,9 @@ def test_a_round_with_no_verdicts_changes_nothing(labels):
     assert export(files | {'reviews': FIRST})['uid'].tolist() == first['uid'].tolist()
     aio2('merge', SECOND, '--output', 'map.geojson')
     aio2('report', 'review')
-    np.testing.assert_array_equal(on_grid(geopandas.read_file('map.geojson')), burnt(shapes))
+    merged = geopandas.read_file('map.geojson')
+    assert merged.crs == 4326 and '"crs"' not in Path('map.geojson').read_text()
+    np.testing.assert_array_equal(on_grid(merged.to_crs(CRS)), burnt(shapes))
 
 
 def test_classes_keep_their_meaning_from_round_to_round_and_in_the_merged_map():
@@ -94,9 +80,10 @@ def test_classes_keep_their_meaning_from_round_to_round_and_in_the_merged_map():
     mask = whole(module(**files, classes={20: 1, 10: 2}, reviews=FIRST))['mask']
     assert set(mask[burnt(MISSING[:1]) > 0]) == {1}
     aio2('merge', FIRST, '--output', 'map.gpkg')
-    merged = geopandas.read_file('map.gpkg')
+    merged = geopandas.read_file('map.gpkg', fid_as_index=True)
     assert merged['kind'].tolist() == [10] + [20] * 8
-    assert merged['parcel'][:8].tolist() == list(range(100, 116, 2))
+    assert pyogrio.read_info('map.gpkg')['fid_column'] == 'parcel'
+    assert merged.index.tolist() == [*range(100, 116, 2), 115]
 
 
 def test_later_rounds_override_earlier_ones():
@@ -105,12 +92,15 @@ def test_later_rounds_override_earlier_ones():
     export(files)
     save(FIRST, judge(first, ['accept', 'reject', 'accept', 'accept']))
     save(SECOND, judge(first, ['reject', 'accept', 'pending', 'unsure']))
-    sample = whole(module(**files, reviews=[FIRST, SECOND]))
-    np.testing.assert_array_equal(sample['mask'], burnt([*MAPPED, *MISSING[1:3]]))
-    np.testing.assert_array_equal(sample['mask_fixed'], burnt(MISSING[:1]))
+    save(FIRST, geopandas.read_file(FIRST, layer='additions'))  # The last edit is not what counts.
+    for reviews in ([FIRST, SECOND], [SECOND, FIRST], [FIRST], [SECOND]):
+        sample = whole(module(**files, reviews=reviews))
+        np.testing.assert_array_equal(sample['mask'], burnt([*MAPPED, *MISSING[1:4]]))
+        np.testing.assert_array_equal(sample['mask_fixed'], burnt(MISSING[:1]))
 
 
-def test_verdicts_in_pixel_space_stay_with_their_image_when_it_moves():
+@pytest.mark.parametrize('move', [shutil.move, shutil.copytree])
+def test_verdicts_in_pixel_space_stay_with_their_image_when_it_moves(move):
     for name in 'ab':
         raster(f'old/images/{name}.png', picture(), None)
         raster(f'old/masks/{name}.png', burnt(MAPPED), None)
@@ -119,7 +109,7 @@ def test_verdicts_in_pixel_space_stay_with_their_image_when_it_moves():
         FIRST,
         rows.assign(verdict=np.where(rows['source'].str.endswith('b.png'), 'accept', 'pending')),
     )
-    Path('old').rename('new')
+    move('old', 'new')
     data = module(images='new/images', labels='new/masks', reviews=FIRST)
     np.testing.assert_array_equal(
         [whole(data, n)['mask'] for n in (0, 1)], [burnt(MAPPED), burnt(HOUSES)]
@@ -187,12 +177,13 @@ def test_a_merge_that_adds_nothing_says_so(caplog):
     assert 'No addition is taken' in caplog.text
 
 
-def test_min_score_takes_pending_additions_only(caplog):
+def test_min_score_takes_pending_additions_only():
     rows = judge(export(), ['reject', 'unsure'])
     save(FIRST, rows.assign(score=np.where(rows.intersects(frame(MISSING).geometry[2]), 0.3, 0.8)))
-    Path('labels.gpkg').unlink()
-    aio2('merge', FIRST, '--output', 'map.gpkg', '--min-score', 0.8)
+    Path('labels.gpkg').rename('elsewhere.gpkg')
+    with pytest.raises(ValueError, match=r'labels\.gpkg.* is gone.*--labels'):
+        aio2('merge', FIRST, '--output', 'map.gpkg', '--min-score', 0.8)
+    aio2('merge', FIRST, '--output', 'map.gpkg', '--min-score', 0.8, '--labels', 'elsewhere.gpkg')
     np.testing.assert_array_equal(
         on_grid(geopandas.read_file('map.gpkg')), burnt(MAPPED + MISSING[3:])
     )
-    assert 'labels.gpkg is gone' in caplog.text

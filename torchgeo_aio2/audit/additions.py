@@ -16,6 +16,7 @@ from ..data.shapes import gathered, reprojected
 from ..errors import InputError
 from ..maps.geometry import ground_area, moved, polygonal
 from ..maps.legend import IGNORE, UNMAPPED
+from ..maps.overlap import overlapping
 from ..methods.morphology import dilate
 from ..methods.o2c import cut_reach, missed_objects
 from ..methods.rule import Rule
@@ -198,15 +199,3 @@ def _packed(rows: pd.DataFrame) -> Iterator[tuple]:
 def _unpacked(rows: list[tuple], dtypes: pd.Series) -> pd.DataFrame:
     frame = pd.DataFrame(rows, columns=dtypes.index).astype(dtypes)
     return frame.assign(geometry=shapely.from_wkb(frame['geometry'].to_numpy()))
-
-
-def overlapping(a: GeoDataFrame, b: GeoDataFrame, placed: bool) -> np.ndarray:
-    """Return the ``(2, N)`` positions of pairs that intersect; in pixel space, in one image."""
-    if placed:
-        return shapely.STRtree(b.geometry.to_numpy()).query(a.geometry.to_numpy(), 'intersects')
-    left, right = (frame.groupby('source').indices for frame in (a, b))
-    pairs = [np.empty((2, 0), int)]
-    for image in sorted(left.keys() & right.keys()):
-        i, j = overlapping(a.iloc[left[image]], b.iloc[right[image]], True)
-        pairs.append(np.stack([left[image][i], right[image][j]]))
-    return np.hstack(pairs)

@@ -7,10 +7,11 @@ from geopandas import GeoDataFrame
 from ..data.grids import Grid
 from ..data.ground import Ground
 from ..data.shapes import gathered, reprojected
-from ..data.vectors import VectorLabels, read_polygons
+from ..data.vectors import VectorLabels
 from ..maps.geometry import moved
-from ..maps.geopackage import LABEL_FIELDS, free_names
+from ..maps.geopackage import LABEL_FIELDS
 from ..maps.legend import UNMAPPED
+from ..maps.tables import free_names
 from .inference import BLOCK
 from .pieces import trace_block, whole_objects
 
@@ -23,9 +24,10 @@ def given_polygons(ground: Ground, first: Grid, background: int | None) -> GeoDa
     labels = ground.labels
     assert labels is not None
     if isinstance(labels, VectorLabels):
-        frame = read_polygons(labels.layer, ground.grids, None)
+        frame = labels.polygons(None)
         numbers = labels.classify(frame)
-        frame = frame.rename(columns=free_names(frame, (*LABEL_FIELDS, NUMBER)))
+        names = free_names(frame.columns.drop('geometry'), (*LABEL_FIELDS, NUMBER))
+        frame = frame.rename(columns=names)
         return reprojected(frame.assign(**{NUMBER: numbers}), first)
     parts, classes = [], []
     for grid in ground.grids:

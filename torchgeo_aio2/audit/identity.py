@@ -10,12 +10,9 @@ import shapely
 from geopandas import GeoDataFrame
 
 from ..data.grids import Grid
-from ..data.shapes import reprojected, same_image
+from ..data.shapes import reprojected
 from ..maps.geometry import polygonal
-from .additions import overlapping
-
-#: The IoU from which two outlines are one object.
-SAME_OBJECT = 0.25
+from ..maps.overlap import SAME_OBJECT, alike, on_images, overlaps
 
 
 def on_todays_grids(rows: GeoDataFrame, grids: Sequence[Grid]) -> GeoDataFrame:
@@ -23,9 +20,7 @@ def on_todays_grids(rows: GeoDataFrame, grids: Sequence[Grid]) -> GeoDataFrame:
     rows = rows.set_geometry(polygonal(rows.geometry.to_numpy()), crs=rows.crs)
     if grids[0].placed:
         return reprojected(rows, grids[0])
-    sources = np.full(len(rows), None, object)
-    for grid in grids:
-        sources[same_image(rows['source'], grid.scenes[0].path)] = str(grid.scenes[0].path)
+    sources = on_images(rows['source'], (str(grid.scenes[0].path) for grid in grids))
     return rows.assign(source=sources).dropna(subset='source')
 
 
@@ -33,10 +28,8 @@ def without_rejected(additions: GeoDataFrame, rejected: GeoDataFrame, placed: bo
     """Drop the fringe that is left where a rejected object is now predicted a little larger."""
     outlines = rejected.geometry.to_numpy()
     around = shapely.buffer(outlines, 0.3 * np.sqrt(shapely.area(outlines)), join_style='mitre')
-    new, old = overlapping(additions, rejected.set_geometry(around), placed)
-    polygons = additions.geometry.to_numpy()[new]
-    fringe = shapely.area(shapely.intersection(polygons, around[old])) > shapely.area(polygons) / 2
-    return additions.drop(additions.index[np.unique(new[fringe])])
+    pairs = overlaps(additions, rejected.set_geometry(around), placed)
+    return additions.drop(additions.index[pairs['a'][pairs['of_a'] > 0.5].unique()])
 
 
 def uids(additions: GeoDataFrame, earlier: Sequence[GeoDataFrame], first: Grid) -> np.ndarray:
@@ -52,15 +45,12 @@ def uids(additions: GeoDataFrame, earlier: Sequence[GeoDataFrame], first: Grid) 
     own = names.copy()
     for rows in earlier:
         rows = rows.dropna(subset='uid')
-        new, old = overlapping(additions, rows, first.placed)
-        a, b = additions.geometry.to_numpy()[new], rows.geometry.to_numpy()[old]
-        shared = shapely.area(shapely.intersection(a, b))
-        iou = shared / (shapely.area(a) + shapely.area(b) - shared)
-        alike = additions['class_name'].to_numpy()[new] == rows['class_name'].to_numpy()[old]
-        pairs = pd.DataFrame({'new': new, 'uid': rows['uid'].to_numpy()[old], 'iou': iou})
-        pairs = pairs[alike & (iou >= SAME_OBJECT)].sort_values('iou', ascending=False)
-        pairs = pairs.drop_duplicates('new').drop_duplicates('uid')
+        pairs = overlaps(additions, rows, first.placed)
+        same = alike(pairs, additions['class_name'], rows['class_name'])
+        pairs = pairs.assign(uid=rows['uid'].to_numpy()[pairs['b']])
+        pairs = pairs[same & (pairs['iou'] >= SAME_OBJECT)].sort_values('iou', ascending=False)
+        pairs = pairs.drop_duplicates('a').drop_duplicates('uid')
         taken = pd.Series(names).isin(pairs['uid']).to_numpy()
         names[taken] = [name[::-1] for name in own[taken]]  # Any other name will do.
-        names[pairs['new']] = pairs['uid']
+        names[pairs['a']] = pairs['uid']
     return names

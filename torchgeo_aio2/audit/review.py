@@ -1,9 +1,9 @@
 """Writing one round's review files: the GeoPackage, the QGIS project and the report."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,17 @@ from geopandas import GeoDataFrame
 from ..data.boxes import Box
 from ..data.grids import Grid
 from ..data.ground import Ground
+from ..data.masks import MaskLabels
 from ..data.shapes import Shapes, reprojected
 from ..data.vectors import VectorLabels
 from ..errors import InputError
 from ..files import staging
 from ..maps import geopackage, qgis
+from ..maps.copying import check_readable
+from ..maps.geometry import polygonal
+from ..maps.overlap import alike, covered, overlaps
+from ..maps.rounds import Series, find_series, reference
+from ..maps.verdicts import remember
 from ..methods.rule import Rule
 from .additions import Options, Search
 from .backdrop import write_mosaics
@@ -58,6 +64,13 @@ class Subject:
         return [grid for ground in self.grounds for grid in ground.grids]
 
 
+def check_labels(subject: Subject) -> None:
+    """Refuse vector labels that training could use, but an export or a merge could not read."""
+    for ground in subject.grounds:
+        if isinstance(ground.labels, VectorLabels):
+            check_readable(ground.labels.layer)
+
+
 def export_round(
     subject: Subject,
     tiler: Tiler,
@@ -73,7 +86,7 @@ def export_round(
     """
     grids, first = subject.grids, subject.grids[0]
     decided = None if subject.decided is None else on_todays_grids(subject.decided, grids)
-    labels = _labels(subject, decided, rule)
+    labels, map_rows = _labels(subject, decided, rule)
     search = Search(tiler, rule, options, first, labels)
     additions = search.run(subject.grounds)
     if additions is None:
@@ -83,7 +96,9 @@ def export_round(
             additions, decided[decided['verdict'] == 'reject'], first.placed
         )
     additions = with_class(additions, additions['number'], subject.classes)
-    earlier = _earlier([*geopackage.earlier_rounds(directory), *subject.reviews], grids)
+    series = find_series(subject.reviews)
+    paths = [*geopackage.earlier_rounds(directory), *(own.path for own in series.rounds)]
+    earlier = _earlier(list(dict.fromkeys(paths)), grids)
     additions = additions.assign(uid=uids(additions, earlier, first), verdict='pending', note=None)
 
     classes = [
@@ -92,7 +107,7 @@ def export_round(
     ]
     run = run | {
         'coordinates': 'map' if first.placed else 'pixels',
-        'inputs': _inputs(subject, directory),
+        'inputs': _inputs(subject, series, directory) | {'map_rows': map_rows},
         'classes': classes,
         'thumbnails': thumbnails(additions, grids),
     }
@@ -115,24 +130,21 @@ def export_round(
     return directory / f'{stem}.gpkg', additions
 
 
-def _labels(subject: Subject, decided: GeoDataFrame | None, rule: Rule) -> GeoDataFrame:
+def _labels(subject: Subject, decided: GeoDataFrame | None, rule: Rule) -> tuple[GeoDataFrame, int]:
+    """Return all labels, and how many of the first rows are those of `labels`, the map."""
     first = subject.grids[0]
-    frames = [
-        given_polygons(ground, first, rule.background_class).assign(origin='given')
-        for ground in subject.grounds
-    ]
+    own, *others = (given_polygons(g, first, rule.background_class) for g in subject.grounds)
+    columns = ['geometry', NUMBER] + ['source'] * (not first.placed)
+    labels = pd.concat([own, *(frame[columns] for frame in others)], ignore_index=True)
+    labels = labels.assign(origin='given')
     if decided is not None:
         accepted = decided[decided['verdict'] == 'accept'].rename(columns={'number': NUMBER})
-        columns = ['geometry', NUMBER] + ['source'] * (not first.placed)
-        frames.append(accepted[columns].assign(origin='accepted'))
-    # Nullable types, or an integer attribute that some rows lack would become a float.
-    frames = [
-        frame.convert_dtypes(convert_floating=False, convert_string=False)
-        if len(frames) > 1
-        else frame
-        for frame in frames
-    ]
-    return pd.concat(frames, ignore_index=True)
+        valid = labels.set_geometry(polygonal(labels.geometry.to_numpy()), crs=labels.crs)
+        pairs = overlaps(accepted, valid, first.placed)
+        mapped = covered(pairs[alike(pairs, accepted[NUMBER], labels[NUMBER])], len(accepted))
+        accepted = accepted[~mapped][columns].assign(origin='accepted')
+        labels = pd.concat([labels, accepted], ignore_index=True)
+    return labels, len(own)
 
 
 def _earlier(paths: Sequence[str | Path], grids: Sequence[Grid]) -> list[GeoDataFrame]:
@@ -148,24 +160,24 @@ def _earlier(paths: Sequence[str | Path], grids: Sequence[Grid]) -> list[GeoData
     return rounds
 
 
-def _inputs(subject: Subject, directory: Path) -> dict[str, Any]:
-    layers = []
-    for labels in (ground.labels for ground in subject.grounds):
-        if isinstance(labels, VectorLabels):
-            path, crs = Path(labels.layer.path).expanduser().absolute(), labels.frame.attrs['crs']
-            layers.append(
-                {
-                    'path': str(path),
-                    'relative_path': os.path.relpath(path, directory)
-                    if path.drive == directory.drive
-                    else None,
-                    'layer': labels.frame.attrs['layer'],
-                    'crs': crs.to_wkt(),
-                    'class_field': labels.class_field,
-                }
-            )
+def _inputs(subject: Subject, series: Series, directory: Path) -> dict[str, Any]:
+    labels, layers, masks = subject.grounds[0].labels, [], []
+    if isinstance(labels, VectorLabels):
+        layer, crs = labels.layer, labels.layer.crs_in_use
+        settings = {'class_field': labels.class_field, 'line_width': layer.line_width}
+        own = {'layer': layer.header.name, 'crs': crs and crs.to_wkt()}
+        layers = [reference(layer.path, directory) | own | settings]
+    elif isinstance(labels, MaskLabels):
+        masks = [reference(path, directory) for path in labels.places]
     images = list(dict.fromkeys(str(s.path) for grid in subject.grids for s in grid.scenes))
-    return {'images': images, 'vector_labels': layers, 'reviews': list(subject.reviews)}
+    return {
+        'images': images,
+        'vector_labels': layers,
+        'masks': masks,
+        'reviews': list(subject.reviews),
+        'rounds': remember(series, directory),
+        'exported': f'{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}',
+    }
 
 
 def _write_project(

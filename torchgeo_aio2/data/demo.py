@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..files import atomic
 from ..maps.drop import choose
 from ..maps.geometry import moved
-from ..maps.writing import write_layer
+from ..maps.writing import write_geopackage_layer
 from .module import SceneDataModule
 from .town import generate_town
 
@@ -70,8 +70,8 @@ class DemoDataModule(SceneDataModule):
             self._draw(folder, 'test', 1)
             buildings = self._draw(folder, 'town', 0)
             left_out = choose(len(buildings), self.drop_rate, self.town_seed)
-            write_layer(buildings[~left_out], folder / 'labels.gpkg', 'buildings')
-            write_layer(buildings[left_out], folder / 'left_out.gpkg', 'buildings')
+            write_geopackage_layer(buildings[~left_out], folder / 'labels.gpkg', 'buildings')
+            write_geopackage_layer(buildings[left_out], folder / 'left_out.gpkg', 'buildings')
 
     def setup(self, stage: str) -> None:
         self.prepare_data()
@@ -95,7 +95,7 @@ class DemoDataModule(SceneDataModule):
         ) as raster:
             raster.write(image)
         buildings = GeoDataFrame(geometry=moved(np.array(outlines), transform), crs=CRS)
-        write_layer(buildings, folder / f'{name}_complete.gpkg', 'buildings')
+        write_geopackage_layer(buildings, folder / f'{name}_complete.gpkg', 'buildings')
         return buildings
 
     def judge_additions(self, additions: GeoDataFrame) -> str:

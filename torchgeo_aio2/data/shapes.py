@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import shapely
 from geopandas import GeoDataFrame, GeoSeries
 
-from ..files import shared_tail
 from ..maps.geometry import burn, moved, polygonal
+from ..maps.overlap import same_image
 from .boxes import Box
 from .grids import Grid
 
@@ -80,15 +79,3 @@ def _prepared(polygon: shapely.Geometry) -> shapely.Geometry:
     if shapely.get_num_coordinates(polygon) > 50:
         shapely.prepare(polygon)
     return polygon
-
-
-def same_image(sources: pd.Series | None, path: Path) -> np.ndarray:
-    """Mark the rows whose source is this image, even if its folder has moved since."""
-    assert sources is not None
-    known = [name for name in sources.dropna().unique() if name.endswith(path.name)]
-    if str(path) in known:
-        return (sources == str(path)).to_numpy(bool, na_value=False)
-    # A namesake that is still in its place is another image.
-    gone = [name for name in known if Path(name).name == path.name and not Path(name).exists()]
-    best = max(gone, key=lambda name: shared_tail(Path(name), path), default=None)
-    return sources.isin([best] if best else []).to_numpy()

@@ -14,8 +14,9 @@ from geopandas import GeoDataFrame
 from ..errors import InputError, listing
 from ..files import find_rasters
 from ..maps.legend import Classes, Legend
+from ..maps.rounds import find_series
 from ..maps.vectors import Layer, is_vector, parse_crs
-from ..maps.verdicts import read_rounds
+from ..maps.verdicts import decide
 from .grids import Grid, make_grids
 from .ground import REJECTED, Ground
 from .masks import MaskLabels
@@ -56,7 +57,8 @@ class Sources:
         crs = parse_crs(self.images_crs, 'images_crs') if self.images_crs else None
         scenes = find_scenes(images, argument, self.bands, crs)
         if is_vector(labels) and scenes[0].place.transform and scenes[0].place.crs is None:
-            crs = self._layer(labels, 'labels').read(columns=[]).crs
+            crs = self._layer(labels, 'labels').crs_in_use
+            assert crs is not None
             log.info(f'{argument}: the files name no CRS; taking that of the labels, {crs.name}.')
             scenes = [replace(scene, place=replace(scene.place, crs=crs)) for scene in scenes]
         return scenes
@@ -65,13 +67,18 @@ class Sources:
         return Layer(str(path), argument, self.layer, self.labels_crs, self.line_width)
 
     def labels(
-        self, where: Labels, argument: str, grids: Sequence[Grid], strangers: Collection[Scene]
+        self,
+        where: Labels,
+        argument: str,
+        grids: Sequence[Grid],
+        strangers: Collection[Scene],
+        decided: GeoDataFrame | None,
     ) -> VectorLabels | MaskLabels:
         """Open labels; their legend is still to be set."""
         entries = [where] if isinstance(where, str | Path) else list(where)
         if len(entries) == 1 and is_vector(entries[0]):
             layer, background = self._layer(entries[0], argument), self.unlabelled == 'background'
-            return VectorLabels(layer, grids, self.classes, self.class_field, background)
+            return VectorLabels(layer, grids, self.classes, self.class_field, background, decided)
         if any(map(is_vector, entries)):
             raise InputError(f'{argument} takes one vector file. Merge {listing(entries)} first.')
         paths = sorted({path for entry in entries for path in find_rasters(entry, argument)})
@@ -100,7 +107,13 @@ class Sources:
             strangers: Scenes that no mask is matched with by name.
         """
         grids = make_grids(scenes)
-        labels = self.labels(where, argument, grids, strangers)
+        reviewed = reviewed and bool(self.reviews)
+        if reviewed and (self.rounds.crs is None) != (grids[0].crs is None):
+            raise InputError(
+                f'reviews: of {self.reviews[0]} and {grids[0].scenes[0].path}, only one is '
+                'georeferenced. Use reviews that were exported from this imagery.'
+            )
+        labels = self.labels(where, argument, grids, strangers, self.rounds if reviewed else None)
         if not single_pass:
             labels.require_any(where)
         labels.use(legend or labels.own_legend())
@@ -110,7 +123,7 @@ class Sources:
         if area is None and isinstance(labels, VectorLabels):
             area = labels.hull(self.margin)
         complete = self._areas(self.complete_areas, 'complete_areas', grids, training)
-        verdicts = self._verdicts(labels.legend, grids) if reviewed and self.reviews else None
+        verdicts = self._verdicts(labels.legend) if reviewed else None
         return Ground(grids, labels, area, complete, verdicts, clip, single_pass)
 
     def _areas(
@@ -126,23 +139,18 @@ class Sources:
 
     @cached_property
     def rounds(self) -> GeoDataFrame:
-        """The additions of earlier rounds, each with its latest verdict."""
-        return read_rounds(self.reviews)
+        """The objects that `reviews`, and the rounds that belong with them, accept or reject."""
+        return decide(find_series(self.reviews))
 
     def decided(self, legend: Legend) -> GeoDataFrame:
         """Return the accepted and rejected additions, with today's class in ``number``."""
-        rows = self.rounds[self.rounds['verdict'].isin(['accept', 'reject'])]
+        rows = self.rounds
         accepted = (rows['verdict'] == 'accept').to_numpy()
         numbers = np.full(len(rows), REJECTED, np.uint8)
         values = pd.Series(rows['value'][accepted].tolist(), dtype=object, name='class_name')
         numbers[accepted] = legend.renumber(values, f'reviews: {listing(self.reviews)}')
         return rows.assign(number=numbers)
 
-    def _verdicts(self, legend: Legend, grids: Sequence[Grid]) -> Shapes:
-        if (self.rounds.crs is None) != (grids[0].crs is None):
-            raise InputError(
-                f'reviews: of {self.reviews[0]} and {grids[0].scenes[0].path}, only one is '
-                'georeferenced. Use reviews that were exported from this imagery.'
-            )
+    def _verdicts(self, legend: Legend) -> Shapes:
         rows = self.decided(legend)
         return Shapes(rows, rows['number'].to_numpy())

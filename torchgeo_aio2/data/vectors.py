@@ -1,13 +1,16 @@
 """Labels that come as polygons, painted on the imagery's grid."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import shapely
 from geopandas import GeoDataFrame
 
 from ..errors import InputError
+from ..maps.geometry import polygonal
 from ..maps.legend import UNMAPPED, Classes, Legend, vector_legend
+from ..maps.origins import origin_field, withdrawn
 from ..maps.vectors import Layer
 from .boxes import Box
 from .grids import Grid, footprints
@@ -22,9 +25,7 @@ def read_polygons(layer: Layer, grids: Sequence[Grid], columns: list[str] | None
             f'{grids[0].scenes[0].path} has no georeference, so {layer} cannot be laid over it. '
             'Georeference the images, or give masks as `labels`.'
         )
-    frame = layer.polygons(footprints(grids), columns)
-    frame.attrs['crs'] = frame.crs
-    return reprojected(frame, grids[0])
+    return reprojected(layer.polygons(footprints(grids), columns), grids[0])
 
 
 def require_overlap(layer: Layer, frame: GeoDataFrame, grids: Sequence[Grid]) -> None:
@@ -33,7 +34,7 @@ def require_overlap(layer: Layer, frame: GeoDataFrame, grids: Sequence[Grid]) ->
     tree, polygons = shapely.STRtree(files), frame.geometry.to_numpy()
     chunks = (polygons[start : start + 1000] for start in range(0, len(polygons), 1000))
     if not any(tree.query(chunk, 'intersects').size for chunk in chunks):
-        raise layer.no_overlap(frame.attrs['crs'], frame.attrs['extent'], footprints(grids))
+        raise layer.no_overlap(footprints(grids))
 
 
 class VectorLabels:
@@ -49,11 +50,33 @@ class VectorLabels:
         classes: Classes | None,
         class_field: str | None,
         background: bool,
+        decided: GeoDataFrame | None = None,
     ) -> None:
-        """Read the layer; *background* says whether ground with no polygon is class 0."""
+        """Read the layer.
+
+        Args:
+            layer: The file.
+            grids: The imagery.
+            classes: The user's list or map.
+            class_field: The attribute that holds the classes.
+            background: Whether ground with no polygon is class 0.
+            decided: Verdicts; what a merge added to the layer is no label once it is rejected.
+        """
         self.layer, self.grids, self.classes, self.background = layer, grids, classes, background
-        self.class_field = class_field
-        self.frame = read_polygons(layer, grids, [class_field] if class_field else [])
+        self.class_field, self.decided = class_field, decided
+        self.frame = self.polygons([class_field] if class_field else [])
+
+    def polygons(self, columns: list[str] | None) -> GeoDataFrame:
+        """Read the labels as the file has them now, with some attributes or all."""
+        layer = replace(self.layer)
+        if self.decided is None or not (self.decided['verdict'] == 'reject').any():
+            return read_polygons(layer, self.grids, columns)
+        origin, _ = origin_field(layer)
+        if columns is not None and origin in layer.header.fields:
+            columns = [*columns, origin]
+        frame = read_polygons(layer, self.grids, columns)
+        valid = frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
+        return frame[~withdrawn(valid, origin, reprojected(self.decided, self.grids[0]), True)]
 
     def require_any(self, where: Images) -> None:
         """Refuse a layer that has nothing on the imagery."""

@@ -15,10 +15,11 @@ from scipy import ndimage
 from ..errors import InputError
 from ..files import atomic, existing, find_rasters, refuse_existing
 from .codes import NODATA, colour_code, colour_of, open_raster, palette, read_codes
+from .copying import copy_layer
 from .geometry import groups, moved, touching, trace
 from .legend import IGNORE, key
+from .tables import Changes, flat
 from .vectors import Layer, is_vector
-from .writing import write_layer
 
 
 def choose(count: int, rate: float, seed: int) -> np.ndarray:
@@ -60,14 +61,16 @@ def drop(
     if classes and not class_field:
         raise InputError('--classes needs --class-field, the attribute that holds them.')
     source = Layer(labels, name=layer, needs_crs=False)
-    frame = source.read()
-    eligible = np.arange(len(frame))
-    if classes and class_field:
-        values = source.read(columns=[class_field])[class_field]
-        eligible = np.flatnonzero(values.map(key).isin([key(c) for c in classes]))
+    parts = []
+    for keys, table in source.batches([class_field] if classes and class_field else [], False):
+        if classes:
+            wanted = set(map(key, classes))
+            keys = keys[[key(value) in wanted for value in flat(table[class_field]).to_pylist()]]
+        parts.append(keys)
+    eligible = np.sort(np.concatenate(parts))
     dropped = eligible[choose(len(eligible), rate, seed)]
     _require_objects(len(eligible), labels)
-    write_layer(frame.drop(frame.index[dropped]), output, frame.attrs['layer'])
+    copy_layer(source, output, Changes(dropped))
     return len(dropped), len(eligible)
 
 

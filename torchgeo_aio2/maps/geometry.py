@@ -6,12 +6,15 @@ import numpy as np
 import shapely
 from affine import Affine
 from geopandas import GeoSeries
+from pyproj import CRS
 from rasterio import features
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 POLYGONAL = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 LINEAR = (shapely.GeometryType.LINESTRING, shapely.GeometryType.MULTILINESTRING)
+#: The length of the equator in EPSG:6933, in metres.
+EQUAL_AREA_WIDTH = 34_735_060.890322745
 
 
 def moved(geometries: np.ndarray, transform: Affine) -> np.ndarray:
@@ -100,4 +103,34 @@ def ground_area(polygons: GeoSeries) -> np.ndarray:
         return np.full(len(polygons), np.nan)
     if polygons.crs.is_engineering:
         return polygons.area.to_numpy() * polygons.crs.axis_info[0].unit_conversion_factor ** 2
-    return polygons.to_crs('EPSG:6933').area.to_numpy()  # An equal-area projection.
+    shapes = polygons.to_crs('EPSG:6933').to_numpy().copy()  # An equal-area projection.
+    across, whole = _across_antimeridian(shapes, EQUAL_AREA_WIDTH)
+    shapes[across] = whole
+    return shapely.area(shapes)
+
+
+def in_crs(shapes: GeoSeries, crs: CRS | int | None) -> GeoSeries:
+    """Reproject shapes, and cut in two those that would span the world because they cross 180°."""
+    if not shapes.crs or not crs or shapes.crs.equals(crs):
+        return shapes
+    result = shapes.to_crs(crs)
+    if not result.crs.is_geographic:
+        return result
+    geometries = result.to_numpy().copy()
+    across, whole = _across_antimeridian(geometries, 360)
+    for at, shape in zip(across, shapely.make_valid(whole), strict=True):
+        west, east = (shapely.clip_by_rect(shape, x, -90, x + 180, 90) for x in (0, 180))
+        geometries[at] = shapely.union(west, shapely.affinity.translate(east, -360))
+    return GeoSeries(geometries, result.index, result.crs)
+
+
+def _across_antimeridian(shapes: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
+    """Find the shapes that lie at both edges of a world map; return them made whole in the east."""
+    west, _, east, _ = shapely.bounds(shapes).T
+    wide = np.flatnonzero(east - west > width / 2)
+    whole = shapely.transform(
+        shapes[wide], lambda x, *yz: (x % width, *yz), include_z=None, interleaved=False
+    )
+    west, _, east, _ = shapely.bounds(whole).T
+    narrow = east - west < width / 4
+    return wide[narrow], whole[narrow]

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -103,6 +102,12 @@ def read_run(path: str | Path) -> dict[str, Any]:
     return run | {name: json.loads(run[name]) for name in JSON_FIELDS}
 
 
+def last_changes(path: str | Path) -> dict[str, str]:
+    """Read when each table of a review file was last written, in UTC."""
+    query = "SELECT table_name, last_change || '' FROM gpkg_contents"  # As text, not as a date.
+    return dict(pyogrio.read_dataframe(existing(path, 'review file'), sql=query).to_numpy())
+
+
 def round_number(path: Path) -> int:
     """Return the round that a file or its sidecar belongs to, or 0 if it is none of ours."""
     match = re.fullmatch(r'corrections(?:-(\d+))?\..*', path.name)
@@ -111,22 +116,12 @@ def round_number(path: Path) -> int:
 
 def earlier_rounds(directory: Path) -> list[Path]:
     """List a folder's review files, oldest first."""
-    return sorted(filter(round_number, directory.glob('corrections*.gpkg')), key=round_number)
+    # A spare copy, such as corrections.old.gpkg, is no round.
+    files = (path for path in directory.glob('corrections*.gpkg') if '.' not in path.stem)
+    return sorted(filter(round_number, files), key=round_number)
 
 
 def next_stem(directory: Path) -> str:
     """Name a round later than any that has left a file in the folder."""
     last = max(map(round_number, directory.glob('corrections*')), default=0)
     return f'corrections-{last + 1}' if last else 'corrections'
-
-
-def free_names(frame: GeoDataFrame, reserved: Iterable[str]) -> dict[str, str]:
-    """Rename the attributes that clash with our fields or each other, in any letter case."""
-    taken, names = {name.lower() for name in reserved}, {}
-    for column in frame.columns.drop('geometry'):
-        name = column
-        while name.lower() in taken:
-            name += '_given'
-        taken.add(name.lower())
-        names[column] = name
-    return names

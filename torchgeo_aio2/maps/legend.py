@@ -1,8 +1,10 @@
 """Which value in a user's labels is which class."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,13 +30,20 @@ def key(value: object) -> Key | None:
     if value is None or value is pd.NA:
         return None
     text = ' '.join(unicodedata.normalize('NFC', str(value)).split()).casefold()
-    try:
+    if whole := re.fullmatch(r'([+-]?[0-9]+)(\.0*)?', text):
+        return int(whole[1])
+    with suppress(ValueError):
         number = float(text)
-    except ValueError:
-        # YAML reads the common tag "yes" as True.
-        text = {'true': 'yes', 'false': 'no'}.get(text, text)
-        return (text or None) if (code := colour_code(text)) is None else code
-    return None if np.isnan(number) else int(number) if number.is_integer() else number
+        # In a legend's numbering, "1.10" is not "1.1": text must spell a number as Python does.
+        if not isinstance(value, str) or text == str(number):
+            return None if np.isnan(number) else int(number) if number.is_integer() else number
+    text = {'true': 'yes', 'false': 'no'}.get(text, text)  # See name_of.
+    return (text or None) if (code := colour_code(text)) is None else code
+
+
+def name_of(value: object) -> str:
+    """Spell a class value. YAML reads the common tag ``yes`` as True."""
+    return ('yes' if value else 'no') if isinstance(value, bool) else str(value).strip()
 
 
 @dataclass
@@ -67,7 +76,7 @@ class Legend:
         first = {number: value for value, number in reversed(list(classes.items()))}
         values = [first.get(number) for number in range(max(*numbers, 1) + 1)]
         default = [
-            str(value).strip() if value is not None else f'class {n}' if n else 'background'
+            name_of(value) if value is not None else f'class {n}' if n else 'background'
             for n, value in enumerate(values)
         ]
         return cls(index, values, list(names or default))
@@ -135,7 +144,7 @@ def vector_legend(values: pd.Series | None, classes: Classes | None, background:
     if values is None:
         if isinstance(classes, Mapping) or len(classes or ()) > 2:
             raise InputError('classes: set class_field to the attribute that holds them.')
-        return Legend.of({1: 1}, ['background', *map(str, classes or ['object'])][-2:])
+        return Legend.of({1: 1}, ['background', *map(name_of, classes or ['object'])][-2:])
     if isinstance(classes, Mapping):
         return Legend.of(classes)
     found = {key(v): v for v in reversed(values.dropna().drop_duplicates().tolist())}
@@ -163,7 +172,7 @@ def mask_legend(found: Mapping[int, object], classes: Classes | None) -> Legend:
         if all(isinstance(key(value), int) for value in classes):
             classes = {value: n for n, value in enumerate(classes)}
         else:
-            names = ['background'] * (len(classes) == 1) + [str(name) for name in classes]
+            names = ['background'] * (len(classes) == 1) + [name_of(name) for name in classes]
             classes = None
     if classes is not None:
         legend = Legend.of(classes)

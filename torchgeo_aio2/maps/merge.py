@@ -1,124 +1,162 @@
 """The repaired map: the given labels with the additions that passed review."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-import shapely
+import pyarrow as pa
 from geopandas import GeoDataFrame
 
 from ..errors import InputError
 from ..files import refuse_existing
-from .geopackage import LABEL_FIELDS, read_run, read_table
-from .legend import key
+from .copying import copy_layer, driver_for
+from .geometry import in_crs
+from .legend import key, name_of
+from .origins import ORIGINS, origin_field, withdrawn
+from .overlap import alike, covered, overlaps
+from .rounds import Round, find_series
+from .tables import Changes, decoded, is_text
 from .vectors import Layer
-from .verdicts import read_review, tally
-from .writing import write_layer
+from .verdicts import decide, read_review
 
 log = logging.getLogger(__name__)
-ORIGIN = 'origin'
 
 
 def merge(
     review: Path, output: Path, min_score: float | None = None, labels: str | None = None
-) -> pd.Series:
-    """Write the repaired map, and return how many features of each origin it has.
+) -> dict[str, int]:
+    """Write the repaired map.
 
     Args:
         review: A reviewed ``corrections.gpkg``.
-        output: A new GeoPackage, GeoJSON or GeoParquet file.
+        output: A new GeoPackage, GeoJSON, FlatGeobuf or GeoParquet file.
         min_score: If given, pending additions with at least this score are taken too.
         labels: Where the given vector file is now, if it has moved.
+
+    Returns:
+        How many features of each origin the map has, and how many objects were left out of it.
     """
     refuse_existing(output)
+    driver_for(output)
     if min_score is not None and not 0 <= min_score <= 1:
         raise InputError(f'--min-score {min_score} must be from 0 to 1.')
-    run, additions = read_run(review), read_review(review)
-    log.info(f'{review}: {tally(additions)}')
-    taken = additions['verdict'] == 'accept'
-    if min_score is not None:
-        taken |= (additions['verdict'] == 'pending') & (additions['score'] >= min_score)
-    if not taken.any() and (additions['verdict'] == 'pending').any():
-        log.warning('No addition is taken. Accept some in QGIS and save, or give --min-score.')
-    additions = additions[taken]
-    additions[ORIGIN] = additions['verdict'].replace({'accept': 'accepted'})
+    named = Round.open(review)
+    layer = _map_of(named, labels)
+    decided = decide(find_series([review]), named)
+    taken = _taken(named, decided, min_score)
 
-    stored = read_table(review, 'labels')
-    carried = stored[ORIGIN] != 'given'  # Accepted in earlier rounds.
-    values = {row['id']: row['value'] for row in run['classes']}
-    earlier = stored[carried].assign(value=lambda rows: rows['class_id'].map(values))
-    new = pd.concat([earlier, additions], ignore_index=True)
-    sources = run['inputs']['vector_labels']
-    given = _given(stored[~carried], sources, review, labels)
+    vector = named.vector_labels
+    class_field = vector['class_field'] if vector else 'class_id'
+    values = _class_values(named, taken, layer)
+    origin, counts = origin_field(layer)
+    columns = [name for name in (class_field, origin) if name in layer.header.fields]
+    outlines = pd.concat([decided.geometry, taken.geometry[taken['origin'] == 'pending']])
+    near = layer.outlines(outlines, columns + ['source'] * (not named.placed))
+    rejected = withdrawn(near, origin, decided, named.placed)
+    removed, near = near[rejected], near[~rejected]
 
-    origin = next(n for n in (ORIGIN, 'aio2_origin') if _is_free_or_ours(given, n))
-    given[origin] = given[origin].fillna('given') if origin in given else 'given'
-    added = GeoDataFrame({origin: new[ORIGIN]}, geometry=new.geometry)
-    if not sources:
-        added[given.columns.drop([origin, 'geometry'])] = new[
-            given.columns.drop([origin, 'geometry'])
-        ]
-    elif field := sources[0]['class_field']:
-        added[field] = _like(new['value'], given[field])
-    added = added.to_crs(given.crs) if added.crs and given.crs else added
-    if (given.geom_type == 'Polygon').all():  # Keep a layer of single parts one.
-        added = added.explode()
-    # Nullable types, or an integer attribute that the additions lack would become a float.
-    nullable = given.select_dtypes(['integer', 'bool']).convert_dtypes().dtypes.to_dict()
-    merged = pd.concat([given.astype(nullable), added], ignore_index=True)
-    write_layer(merged, output, sources[0]['layer'] if sources else 'labels')
-    return merged[origin].value_counts()
+    pairs = overlaps(taken, near, named.placed)
+    mapped = covered(pairs, len(taken))
+    if class_field:
+        classes = pd.Series(map(key, values[class_field]), dtype=object)
+        own = alike(pairs, classes, near[class_field].astype(object).map(key))
+        unclear = mapped & ~covered(pairs[own], len(taken))
+        mapped[unclear] = ~_proposed_over_labels(taken[unclear], named.placed)
+
+    values[origin] = taken['origin'].tolist()
+    new = np.flatnonzero(~mapped)
+    added = in_crs(taken.geometry.iloc[new], layer.crs_in_use)
+    values = {name: [own[n] for n in new] for name, own in values.items()}
+    copy_layer(layer, output, Changes(removed.index, added, values, origin))
+
+    counts += Counter(values[origin])
+    counts -= Counter(removed[origin] if len(removed) else ())
+    report = {name: counts[name] for name in ORIGINS}
+    report |= {'skipped as already mapped': int(mapped.sum()), 'removed as rejected': len(removed)}
+    return {name: count for name, count in report.items() if count or name == 'given'}
 
 
-def _given(
-    stored: GeoDataFrame, sources: list[dict[str, Any]], review: Path, moved: str | None
-) -> GeoDataFrame:
-    """Return the user's own files whole, or else the review file's copy of their part."""
-    if not sources:
+def _map_of(named: Round, moved: str | None) -> Layer:
+    """Return the user's vector layer, or the review file's tracing of their masks."""
+    source = named.vector_labels
+    if source is None:
         if moved:
-            raise InputError(f'--labels is for vector labels, but {review} was made from masks.')
-        return stored.drop(columns=ORIGIN)
-    paths = [_locate(source, review) for source in sources]
-    paths[0] = moved or paths[0]
-    if all(paths):
-        frames = [
-            Layer(str(path), '--labels', source['layer'], source['crs']).read()
-            for path, source in zip(paths, sources, strict=True)
-        ]
-        rest = [frame.to_crs(frames[0].crs) for frame in frames[1:]]
-        # Validation labels often repeat the training labels' features.
-        known = set(shapely.to_wkb(frames[0].geometry.to_numpy())) if rest else set()
-        return pd.concat(
-            [frames[0], *(f[~f.geometry.to_wkb().isin(known)] for f in rest)], ignore_index=True
+            raise InputError(
+                f'--labels is for vector labels, but {named.path} was made from masks.'
+            )
+        rows = named.run['inputs'].get('map_rows')
+        where = "origin = 'given'" + f' AND fid <= {rows}' * (rows is not None)
+        return Layer(str(named.path), 'review file', 'labels', needs_crs=False, where=where)
+    path = moved or next((place for place in named.places(source) if place.exists()), None)
+    if path is None:
+        raise InputError(
+            f'{source["path"]}, the map that {named.path} is about, is gone. Name it with '
+            "--labels. If it is lost, save the review file's layer `labels`, which is the part "
+            'near the imagery, as a file and name that.'
         )
-    log.warning(
-        f'{sources[paths.index(None)]["path"]} is gone, so only the labels near the imagery are '
-        'merged, from the review file. Give --labels to merge into the whole map.'
-    )
-    own = stored.drop(columns=list(LABEL_FIELDS))
-    own = own.rename(columns={f'{name}_given': name for name in LABEL_FIELDS})
-    return own.to_crs(sources[0]['crs'])
+    log.info(f'Merging into {path}')
+    return Layer(str(path), '--labels', source['layer'], source['crs'], source.get('line_width'))
 
 
-def _locate(source: dict[str, Any], review: Path) -> Path | str | None:
-    places = [Path(source['path'])]
-    if source['relative_path']:
-        places.append(review.absolute().parent / source['relative_path'])
-    return next((place for place in places if place.exists()), None)
+def _taken(named: Round, decided: GeoDataFrame, min_score: float | None) -> GeoDataFrame:
+    """Return the objects that belong in the map, with their ``origin``."""
+    pending = read_review(named.path).query('verdict == "pending"').assign(round=named.path)
+    pairs = overlaps(pending, decided, named.placed)
+    # A verdict on a part of an object keeps the whole from being taken unseen.
+    judged = covered(pairs, len(pending))
+    judged[pairs['a'][pairs['of_b'] > 0.5]] = True
+    pending = pending[~judged]
+    accepted = decided[decided['verdict'] == 'accept'].assign(origin='accepted')
+    chosen = pending[pending['score'] >= (np.inf if min_score is None else min_score)]
+    taken = pd.concat([accepted, chosen.assign(origin='pending')], ignore_index=True)
+    if taken.empty and len(pending):
+        way_out = 'give --min-score' if min_score is None else 'lower --min-score'
+        log.warning(f'No addition is taken. Accept some in QGIS and save, or {way_out}.')
+    return taken
 
 
-def _is_free_or_ours(given: GeoDataFrame, name: str) -> bool:
-    """A map that was merged before keeps its field; a user's namesake is left alone."""
-    if name in given:
-        return name != ORIGIN or given[name].dropna().isin(['given', 'accepted', 'pending']).all()
-    return name not in given.columns.str.lower()
+def _class_values(named: Round, taken: GeoDataFrame, layer: Layer) -> dict[str, list[Any]]:
+    """Return the fields that give new objects their class and, in pixel space, their image."""
+    if named.vector_labels:
+        field = named.vector_labels['class_field']
+        return {field: _spelled(taken['value'], layer, field)} if field else {}
+    today = {key(row['value']): row for row in named.run['classes']}
+    if unknown := set(map(key, taken['value'])) - today.keys():
+        raise InputError(
+            f'An accepted object has the class {unknown.pop()!r}, which {named.path} lacks. '
+            'Reject it, or merge a round that has the class.'
+        )
+    rows = [today[key(value)] for value in taken['value']]
+    values = {'class_id': [row['id'] for row in rows], 'class_name': [row['name'] for row in rows]}
+    return values if named.placed else values | {'source': taken['source'].tolist()}
 
 
-def _like(values: pd.Series, field: pd.Series) -> pd.Series:
+def _spelled(values: pd.Series, layer: Layer, field: str) -> list[Any]:
     """Spell class values as the user's field does."""
-    spelling = {key(value): value for value in reversed(field.dropna().unique().tolist())}
-    spelled = pd.Series([spelling.get(key(v), v) for v in values], values.index, dtype=object)
-    return (
-        spelled.astype(field.dtype) if pd.api.types.is_numeric_dtype(field) else spelled.astype(str)
-    )
+    spelling = {key(value): value for value in reversed(layer.value_counts(field))}
+    for value in {key(v): v for v in values if key(v) not in spelling}.values():
+        kind = decoded(next(layer.batches([field], geometry=False))[1][field]).type
+        if kind == pa.bool_():
+            spelling[key(value)] = key(value) in ('yes', 1)
+        else:
+            spelling[key(value)] = name_of(value) if is_text(kind) else key(value)
+    return [spelling[key(value)] for value in values]
+
+
+def _proposed_over_labels(rows: GeoDataFrame, placed: bool) -> np.ndarray:
+    """Mark the objects that lay on another class at their export, as a pond may in a meadow.
+
+    The others have been mapped since, though under another class.
+    """
+    result = np.zeros(len(rows), bool)
+    for path, positions in rows.groupby('round').indices.items():
+        own, layer = (
+            rows.iloc[positions],
+            Layer(str(path), 'review file', 'labels', needs_crs=False),
+        )
+        labels = layer.outlines(own.geometry, ['source'] * (not placed))
+        result[positions] = covered(overlaps(own, labels, placed), len(own))
+    return result

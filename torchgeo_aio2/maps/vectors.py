@@ -4,28 +4,44 @@ import logging
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-import geopandas
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyogrio
 import shapely
 from geopandas import GeoDataFrame, GeoSeries
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 from pyproj.exceptions import CRSError
+from shapely.errors import ShapelyError
 
 from ..errors import InputError, listing
 from ..files import existing
+from . import gdal, geoparquet, wkb
 from .geometry import LINEAR, POLYGONAL, polygonal
+from .tables import Batch, Header, decoded, flat, free_name
 
 log = logging.getLogger(__name__)
-PARQUET = ('.parquet', '.geoparquet')
-DRIVERS = {'.gpkg': 'GPKG', '.geojson': 'GeoJSON', '.json': 'GeoJSON', '.fgb': 'FlatGeobuf'}
-VECTOR_SUFFIXES = (*DRIVERS, *PARQUET, '.shp', '.zip', '.gdb', '.kml', '.gml', '.geojsonl')
+#: The formats that can be written, by suffix.
+DRIVERS = {
+    '.gpkg': 'GPKG',
+    '.geojson': 'GeoJSON',
+    '.json': 'GeoJSON',
+    '.fgb': 'FlatGeobuf',
+    '.parquet': geoparquet.DRIVER,
+    '.geoparquet': geoparquet.DRIVER,
+}
+VECTOR_SUFFIXES = (*DRIVERS, '.shp', '.zip', '.gdb', '.kml', '.gml', '.geojsonl')
+#: What the libraries raise for a file that they cannot read or write.
+FILE_ERRORS = (DataSourceError, DataLayerError, pa.ArrowException, ShapelyError, ValueError)
 
 
 def is_vector(path: object) -> bool:
@@ -52,6 +68,7 @@ class Layer:
         crs: The CRS of a file that declares none.
         line_width: The width of lines in metres; without it they are not labels.
         needs_crs: Whether to refuse a layer whose CRS is unknown.
+        where: A filter on the attributes, in GDAL's SQL; for a GeoPackage only.
     """
 
     path: str
@@ -60,81 +77,125 @@ class Layer:
     crs: str | None = None
     line_width: float | None = None
     needs_crs: bool = True
+    where: str | None = None
 
     def __str__(self) -> str:
         return f'{self.argument}: {self.path}'
 
-    def read(
-        self, near: Sequence[GeoSeries] = (), columns: list[str] | None = None
-    ) -> GeoDataFrame:
-        """Read features as they are, in the file's order.
-
-        Args:
-            near: If given, the footprints of imagery. Features far from all of them are left
-                unread, and ``attrs`` gives their number and the whole layer's extent.
-            columns: The attributes to read; default all.
-        """
-        path = existing(self.path, self.argument)
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn the libraries' errors into a refusal."""
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings('ignore', 'Measured|Non closed ring|Several features')
-                if path.suffix.lower() in PARQUET:
-                    return self._read_parquet(path, near, columns)
-                return self._read_gdal(_inside_zip(path), near, columns)
+                yield
         except InputError:
             raise
-        except (DataSourceError, DataLayerError, ValueError, zipfile.BadZipFile) as error:
+        except (*FILE_ERRORS, OSError, zipfile.BadZipFile) as error:
+            way_out = 'Save it again from a GIS; text must be UTF-8'
+            if self.path.lower().endswith(('.shp', '.zip')):
+                way_out += ', unless a .cpg file beside the .shp names its encoding, such as 1252'
+            raise InputError(f'{self} cannot be read ({error}). {way_out}.') from error
+
+    @cached_property
+    def header(self) -> Header:
+        """What the file says about the layer."""
+        path = existing(self.path, self.argument)
+        with self.reading():
+            if DRIVERS.get(path.suffix.lower()) == geoparquet.DRIVER:
+                return geoparquet.read_header(str(path))
+            inner = _inside_zip(path)
+            # GeoJSON has one layer, and each opening parses all of it.
+            name = None if path.suffix.lower() == '.geojson' else self._choose_layer(inner)
+            return gdal.read_header(inner, name)
+
+    def batches(
+        self,
+        columns: Sequence[str] | None = None,
+        geometry: bool = True,
+        region: shapely.Geometry | None = None,
+    ) -> Iterator[Batch]:
+        """Read features exactly, some at a time. The first batch is empty, and gives the types.
+
+        Args:
+            columns: The attributes that are needed; default all.
+            geometry: Whether the geometry is.
+            region: Features outside it may be left out.
+        """
+        header = self.header
+        for column in set(columns or ()) - set(header.fields):
             raise InputError(
-                f'{self} cannot be read ({error}). Save it again from a GIS; text must be UTF-8.'
-            ) from error
+                f'{self} has no field {column!r}. Set class_field to one of: '
+                f'{listing(header.fields)}.'
+            )
+        if header.driver == geoparquet.DRIVER:
+            batches = geoparquet.read_batches(header, columns, geometry)
+        else:
+            batches = gdal.read_batches(header, columns, geometry, region, self.where)
+        while True:
+            with self.reading():
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch
 
-    def _read_gdal(
-        self, path: str, near: Sequence[GeoSeries], columns: list[str] | None
+    def value_counts(self, field: str) -> Counter[Any]:
+        """Count each value of an attribute, over the whole layer."""
+        counts: Counter[Any] = Counter()
+        for _, table in self.batches([field], geometry=False):
+            values, numbers = pc.value_counts(flat(table[field])).flatten()
+            counts.update(dict(zip(values.to_pylist(), numbers.to_pylist(), strict=True)))
+        return counts
+
+    def read(
+        self, near: Sequence[GeoSeries] = (), columns: list[str] | None = None
     ) -> GeoDataFrame:
-        name = self._choose_layer(path)
-        info = pyogrio.read_info(path, name, force_feature_count=True, force_total_bounds=True)
-        self._check_fields(columns, list(info['fields']))
-        crs = self._resolve_crs(info['crs'], info['total_bounds'])
-        region = _region(near, crs, info['total_bounds'])
-        frame = pyogrio.read_dataframe(
-            path, name, columns=columns, mask=region, fid_as_index=True, on_invalid='fix'
-        )
-        frame = frame.sort_index().set_crs(crs, allow_override=True)
-        if columns is None and info['fid_column'] not in ('', 'fid', *frame.columns):
-            frame.insert(0, info['fid_column'], frame.index)  # A key with a name of its own.
-            frame.index.name = None
-        for field, dtype in zip(info['fields'], info['dtypes'], strict=True):
-            if field not in frame:
-                continue
-            if dtype == 'datetime64[D]':
-                frame[field] = frame[field].dt.date
-            elif dtype.startswith(('int', 'bool')) and frame[field].dtype.kind == 'f':  # Has nulls.
-                frame[field] = frame[field].astype('boolean' if dtype == 'bool' else dtype.title())
-        frame.attrs = {
-            'layer': name,
-            'extent': info['total_bounds'],
-            'unread': info['features'] - len(frame),
-        }
-        return frame
+        """Read features for our own use, in the file's order and indexed by their keys.
 
-    def _read_parquet(
-        self, path: Path, near: Sequence[GeoSeries], columns: list[str] | None
-    ) -> GeoDataFrame:
-        import pyarrow.parquet
+        Curves become straight segments, and attributes get types that a GeoPackage has.
 
-        schema = pyarrow.parquet.read_schema(path)
-        self._check_fields(columns, schema.names)
-        whole = geopandas.read_parquet(path)
-        extent = whole.total_bounds if len(whole) else None
-        crs = self._resolve_crs(whole.crs, extent)
-        frame = whole if columns is None else whole[[*columns, whole.geometry.name]]
-        if frame.geometry.name != 'geometry':
-            frame = frame.rename_geometry('geometry')
-        frame = frame.set_crs(crs, allow_override=True).reset_index(drop=True)
-        if (region := _region(near, crs, extent)) is not None:
-            frame = frame.iloc[np.sort(frame.sindex.query(region))]
-        frame.attrs = {'layer': path.stem, 'extent': extent, 'unread': len(whole) - len(frame)}
-        return frame
+        Args:
+            near: If given, some outlines. Features far from all of them are left out.
+            columns: The attributes to read; default all.
+        """
+        header, crs = self.header, self.crs_in_use
+        region = _region(near, crs, header.extent)
+        tree = None if region is None else shapely.STRtree(shapely.get_parts(region))
+        frames = []
+        for keys, table in self.batches(columns, region=region):
+            shapes = self._shapes(keys, table[header.geometry])
+            rows = np.arange(len(keys)) if tree is None else np.unique(tree.query(shapes)[0])
+            others = [name for name in table.column_names if name != header.geometry]
+            if header.id == 'fid':  # Only a key with a name of its own tells the user something.
+                others = [name for name in others if name != 'fid']
+            attributes = {
+                name if name != 'geometry' else free_name(name, others, '_given'): (
+                    pd.arrays.ArrowExtensionArray(flat(decoded(table[name]).take(rows)))
+                )
+                for name in (others if columns is None else columns)
+            }
+            frames.append(pd.DataFrame(attributes | {'geometry': shapes[rows]}, keys[rows]))
+        frame = pd.concat(frames).sort_index()
+        return GeoDataFrame(frame, geometry=GeoSeries(frame['geometry'], crs=crs))
+
+    def _shapes(self, keys: np.ndarray, column: pa.ChunkedArray) -> np.ndarray:
+        with self.reading():
+            # A collection may hold curves too.
+            curved = any(kind % 1000 >= wkb.COLLECTION for kind in wkb.kinds_of(column))
+            if curved and self.header.driver not in ('GeoJSON', geoparquet.DRIVER):
+                return shapely.from_wkb(gdal.linear_geometry(self.header, keys), on_invalid='fix')
+            return shapely.from_wkb(column.to_numpy(), on_invalid='fix')
+
+    def outlines(self, near: GeoSeries, columns: list[str]) -> GeoDataFrame:
+        """Return the ground that each feature near some shapes covers, in the CRS of those."""
+        if near.empty:
+            return GeoDataFrame(columns=columns, geometry=[], crs=near.crs)
+        frame = self.read([near], columns)
+        shapes = shapely.force_2d(frame.geometry.to_numpy())
+        self._widen(shapes, frame.crs)
+        frame = frame.set_geometry(GeoSeries(shapes, frame.index, crs=frame.crs))
+        frame = frame.to_crs(near.crs) if frame.crs and near.crs else frame
+        return frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
 
     def _choose_layer(self, path: str) -> str:
         kinds = {name: kind for name, kind in pyogrio.list_layers(path) if kind}
@@ -148,15 +209,10 @@ class Layer:
         way_out = 'Set `layer` to one' if 'labels' in self.argument else 'Save one by itself'
         raise InputError(f'{self} has the layers [{listing(usable)}]. {way_out}.')
 
-    def _check_fields(self, columns: list[str] | None, fields: list[str]) -> None:
-        for column in set(columns or ()) - set(fields):
-            raise InputError(
-                f'{self} has no field {column!r}. Set class_field to one of: {listing(fields)}.'
-            )
-
-    def _resolve_crs(
-        self, declared: str | CRS | None, extent: Sequence[float] | None
-    ) -> CRS | None:
+    @cached_property
+    def crs_in_use(self) -> CRS | None:
+        """The CRS that the file declares, or else the one that the user gave."""
+        declared, extent = self.header.crs, self.header.extent
         crs = None if declared is None else CRS.from_user_input(declared)
         if crs is not None and crs.name.lower().startswith('undefined'):
             crs = None
@@ -178,9 +234,9 @@ class Layer:
     ) -> GeoDataFrame:
         """Read as :meth:`read` does, and keep valid 2-D polygons; ``attrs`` counts the repairs."""
         frame = self.read(near, columns)
-        attrs, shapes = frame.attrs, frame.geometry.to_numpy().copy()
-        counts: Counter[str] = Counter({'away from the imagery': attrs['unread']})
-        raised = shapely.has_z(shapes)
+        shapes = frame.geometry.to_numpy().copy()
+        counts: Counter[str] = Counter({'away from the imagery': self.header.count - len(frame)})
+        raised = shapely.has_z(shapes) | shapely.has_m(shapes)
         counts['flattened to 2-D'] = raised.sum()
         shapes[raised] = shapely.force_2d(shapes[raised])
         empty = shapely.is_missing(shapes) | shapely.is_empty(shapes)
@@ -189,8 +245,8 @@ class Layer:
         kind = shapely.get_type_id(shapes)
         lines, areas = np.isin(kind, LINEAR) & ~empty, np.isin(kind, POLYGONAL) & ~empty
         mixed = (kind == shapely.GeometryType.GEOMETRYCOLLECTION) & ~empty
-        if self.line_width is not None and (lines | mixed).any():
-            shapes[lines | mixed] = self._widen(GeoSeries(shapes[lines | mixed], crs=frame.crs))
+        if self.line_width is not None:
+            self._widen(shapes, frame.crs)
             counts['lines widened'] = lines.sum()
         elif lines.sum() > (areas | mixed).sum():
             raise InputError(f'{self} is mostly lines. Set line_width, in metres, to use them.')
@@ -206,21 +262,26 @@ class Layer:
         repeated = _duplicates(frame)
         counts['duplicates, skipped'] = repeated.sum()
         frame = frame[~repeated]
-        frame.attrs = attrs | {'repairs': {what: int(n) for what, n in counts.items() if n}}
+        frame.attrs = {'repairs': {what: int(n) for what, n in counts.items() if n}}
         return frame
 
-    def _widen(self, shapes: GeoSeries) -> np.ndarray:
-        assert self.line_width is not None
+    def _widen(self, geometries: np.ndarray, crs: CRS | None) -> None:
+        """Turn lines into polygons, in place, if they have a width."""
+        kinds = (*LINEAR, shapely.GeometryType.GEOMETRYCOLLECTION)
+        thin = np.isin(shapely.get_type_id(geometries), kinds) & ~shapely.is_empty(geometries)
+        if self.line_width is None or not thin.any():
+            return
+        shapes = GeoSeries(geometries[thin], crs=crs)
         metric = shapes.to_crs(shapes.estimate_utm_crs())
         parts = metric.explode()
         lines = parts[np.isin(shapely.get_type_id(parts.to_numpy()), LINEAR)]
         widened = pd.concat([parts.buffer(0), lines.buffer(self.line_width / 2)])
-        return widened.to_frame('geometry').dissolve(level=0).to_crs(shapes.crs).geometry.to_numpy()
+        joined = widened.to_frame('geometry').dissolve(level=0)
+        geometries[thin] = joined.to_crs(crs).geometry.to_numpy()
 
-    def no_overlap(
-        self, crs: CRS | None, extent: Sequence[float] | None, near: Sequence[GeoSeries]
-    ) -> InputError:
+    def no_overlap(self, near: Sequence[GeoSeries]) -> InputError:
         """Make the refusal for a layer that has nothing on the imagery."""
+        crs, extent = self.crs_in_use, self.header.extent
         imagery = _boxes(near, crs)
         return InputError(
             f'{self} has no polygon on the imagery. In {crs and crs.name}, the layer spans '
@@ -256,7 +317,7 @@ def _region(
     boxes = _boxes(near, crs)
     # The margin takes in lines that reach the imagery only once they are widened.
     grown = shapely.buffer(boxes, 0.05 * np.sqrt(shapely.area(boxes)), join_style='mitre')
-    region = shapely.union_all(grown)
+    region = shapely.disjoint_subset_union_all(grown)
     return None if region.is_empty or region.covers(shapely.box(*extent)) else region
 
 

@@ -1,19 +1,27 @@
 """Reading back what a reviewer decided."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import shapely
 from geopandas import GeoDataFrame, GeoSeries
 
 from ..errors import InputError, listing
 from .geometry import polygonal
 from .geopackage import VERDICTS, read_run, read_table
 from .legend import key
+from .overlap import SAME_OBJECT, alike, covered, on_images, overlaps
+from .rounds import Round, Series, reference
 
 log = logging.getLogger(__name__)
+
+#: The verdicts that have an effect.
+DECISIVE = ('accept', 'reject')
+#: What a round keeps of each verdict that it was trained on, besides the outline.
+FIELDS = ['uid', 'verdict', 'value', 'source']
 
 
 def read_review(path: str | Path) -> GeoDataFrame:
@@ -85,15 +93,115 @@ def tally(rows: GeoDataFrame) -> str:
     return ', '.join(f'{counts.get(v, 0):,} {v}' for v in VERDICTS) + f' ({drawn:,} drawn)'
 
 
-def read_rounds(paths: Sequence[str | Path]) -> GeoDataFrame:
-    """Read several rounds, oldest first; a later verdict on an object replaces an earlier one."""
-    kept: GeoDataFrame | None = None
-    for path in paths:
-        rows = read_review(path)
-        log.info(f'Review {path}: {tally(rows)}')
-        if kept is not None:
-            judged = rows['uid'][rows['verdict'] != 'pending'].dropna()
-            rows = rows.to_crs(kept.crs) if rows.crs and kept.crs else rows
-            rows = pd.concat([kept[~kept['uid'].isin(judged)], rows], ignore_index=True)
-        kept = rows
-    return kept
+def decide(series: Series, like: Round | None = None) -> GeoDataFrame:
+    """Return each accepted or rejected object once, with the verdict of the latest round on it.
+
+    Args:
+        series: The rounds.
+        like: The one whose CRS and names of images the result has; default the latest.
+
+    Returns:
+        Outlines with ``FIELDS``, and in ``round`` the file that each is from, unless that is gone.
+        Rejected ones come first, so that an accepted one covers them when they are painted.
+    """
+    like = like or series.rounds[-1]
+    rounds = [
+        (earlier.get('exported', ''), _remembered(by, earlier, series))
+        for by, earlier in series.gone
+    ]
+    for own in series.rounds:
+        rows = read_review(own.path)
+        log.info(f'Review {own.path}: {tally(rows)}')
+        rounds.append((own.exported, rows.assign(round=own.path)))
+        if own.path == like.path or own is series.rounds[0]:
+            crs = rows.crs
+    kept = GeoDataFrame(columns=[*FIELDS, 'round'], geometry=[], crs=crs)
+    images = dict.fromkeys(like.run['inputs']['images'])
+    for _, rows in sorted(rounds, key=lambda pair: pair[0]):
+        rows = rows.reindex(columns=kept.columns).astype(dict.fromkeys([*FIELDS, 'round'], object))
+        kept = _overruled(
+            kept, _comparable(rows, kept.crs, None if like.placed else images), like.placed
+        )
+    return kept.sort_values('verdict', ascending=False, kind='stable', ignore_index=True)
+
+
+def _comparable(rows: GeoDataFrame, crs: Any, images: dict[str, None] | None) -> GeoDataFrame:
+    """Bring a round's rows into a CRS or, in pixel space, to known images, which gain the new."""
+    if images is not None:
+        rows = rows.assign(source=on_images(rows['source'], images).fillna(rows['source']))
+        images |= dict.fromkeys(rows['source'])
+    shapes = rows.to_crs(crs).geometry if rows.crs and crs else rows.geometry
+    return rows.set_geometry(GeoSeries(polygonal(shapes.to_numpy()), rows.index, crs))
+
+
+def _overruled(old: GeoDataFrame, rows: GeoDataFrame, placed: bool) -> GeoDataFrame:
+    """Apply a round to the verdicts before it.
+
+    Objects are told by their outlines: the halves of a split share a uid, and a drawn shape or
+    an object that was found in another folder has none in common with its like.
+    """
+    decisive = rows['verdict'].isin(DECISIVE)
+    new, undecided = _once(rows[decisive], placed), rows[~decisive]
+    pairs = overlaps(old, new, placed)
+    same_class = alike(pairs, old['value'].map(key), new['value'].map(key))
+    # That a meadow is no pond, as a later round proposed, leaves it a meadow.
+    bears = same_class | alike(pairs, old['uid'], new['uid'])
+    pairs = pairs[bears | (new['verdict'].to_numpy()[pairs['b']] == 'accept')]
+    replaced = covered(pairs, len(old))
+
+    shapes = old.geometry.to_numpy().copy()
+    for a, b in pairs[~replaced[pairs['a']] & (pairs['of_b'] > 0.5)][['a', 'b']].to_numpy():
+        shapes[a] = shapes[a].difference(new.geometry.iloc[b])  # A verdict on a small part.
+    staying = old.set_geometry(GeoSeries(polygonal(shapes), old.index, old.crs))[~replaced]
+
+    # Where a split leaves one half undecided, the verdict on the whole holds for that half.
+    undecided = undecided[~covered(overlaps(undecided, new, placed), len(undecided))]
+    halves = overlaps(undecided, old[replaced], placed).query('of_a > 0.5').drop_duplicates('a')
+    spared = old[replaced].iloc[halves['b']]
+    spared = spared.set_geometry(undecided.geometry.to_numpy()[halves['a']], crs=old.crs)
+    return pd.concat([staying, spared, new], ignore_index=True)
+
+
+def _once(rows: GeoDataFrame, placed: bool) -> GeoDataFrame:
+    """Of two accepted outlines of one object in one round, keep the one that was drawn later."""
+    pairs, classes = overlaps(rows, rows, placed), rows['value'].map(key)
+    twins = alike(pairs, classes, classes) & alike(pairs, rows['verdict'], rows['verdict'])
+    twins &= (pairs['a'] < pairs['b']) & (pairs['iou'] >= SAME_OBJECT)
+    return rows[~np.isin(np.arange(len(rows)), pairs['a'][twins])]
+
+
+def remember(series: Series, directory: Path) -> list[dict[str, Any]]:
+    """Describe rounds for a new one in *directory*, with their verdicts in case they get lost."""
+    notes = [earlier for _, earlier in series.gone if 'verdicts' in earlier]
+    for by, earlier in series.gone:
+        if 'verdicts' not in earlier:
+            notes.append(earlier | {'exported': ''} | _packed(_remembered(by, earlier, series)))
+    for own in series.rounds:
+        rows = read_review(own.path)
+        notes.append(reference(own.path, directory) | {'exported': own.exported} | _packed(rows))
+    return notes
+
+
+def _packed(rows: GeoDataFrame) -> dict[str, Any]:
+    rows = rows[rows['verdict'].isin(DECISIVE)]
+    cells = rows.reindex(columns=FIELDS).astype(object)
+    verdicts = cells.where(cells.notna(), None).assign(wkb=rows.geometry.to_wkb(hex=True))
+    return {'crs': rows.crs and rows.crs.to_wkt(), 'verdicts': verdicts.to_dict('list')}
+
+
+def _remembered(by: Round, earlier: dict[str, Any], series: Series) -> GeoDataFrame:
+    """Return what a later round kept of one whose file is gone."""
+    log.warning(f'{earlier["path"]} is gone, so its verdicts count as {by.path} recorded them.')
+    if 'verdicts' in earlier:
+        cells = pd.DataFrame(earlier['verdicts'], dtype=object)
+        shapes = shapely.from_wkb(cells.pop('wkb').to_numpy())
+        return GeoDataFrame(cells, geometry=shapes, crs=earlier['crs'])
+    # Version 0.1 kept only the accepted objects, and those of all rounds together.
+    rows = read_table(by.path, 'labels', where="origin = 'accepted'")
+    values = {row['id']: row['value'] for row in by.run['classes']}
+    rows = rows.assign(uid=None, verdict='accept', value=rows['class_id'].map(values))
+    rows = _comparable(rows, rows.crs, None)
+    for other in (r for r in series.rounds if r.exported < by.exported):
+        current = _comparable(read_review(other.path), rows.crs, None)
+        rows = rows[~covered(overlaps(rows, current, by.placed), len(rows))]
+    return rows

@@ -1,0 +1,130 @@
+"""Copying a user's GeoPackage as a database, so that all else in it stays as it is."""
+
+import logging
+import sqlite3
+import warnings
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow as pa
+import pyogrio
+
+from . import wkb
+from .tables import Changes, Header
+
+log = logging.getLogger(__name__)
+
+#: The types of layer that may hold polygons, and the kinds that stand for each.
+KINDS = {
+    'GEOMETRY': (wkb.POLYGON, wkb.MULTIPOLYGON),
+    'POLYGON': (wkb.POLYGON,),
+    'CURVEPOLYGON': (wkb.POLYGON,),
+    'SURFACE': (wkb.POLYGON,),
+    'MULTIPOLYGON': (wkb.MULTIPOLYGON,),
+    'MULTISURFACE': (wkb.MULTIPOLYGON,),
+}
+
+
+def _open(header: Header) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f'{Path(header.path).as_uri()}?mode=ro', uri=True))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _geometry_column(database: sqlite3.Connection, table: str) -> tuple[str, list[int]]:
+    """Return the column's name, and the kinds that new rows may have."""
+    name, kind, z, m = database.execute(
+        'SELECT column_name, geometry_type_name, z, m FROM gpkg_geometry_columns '
+        'WHERE table_name = ? COLLATE NOCASE',
+        [table],
+    ).fetchone()
+    return name, [code + 1000 * (z == 1) + 2000 * (m == 1) for code in KINDS.get(kind.upper(), ())]
+
+
+def takes(header: Header, changes: Changes) -> bool:
+    """Say whether a layer's own definition allows the changes; warn if it does not."""
+    with _open(header) as database:
+        geometry, kinds = _geometry_column(database, header.name)
+        query = (
+            'SELECT name FROM pragma_table_info(?) '
+            'WHERE "notnull" AND dflt_value IS NULL AND NOT pk'
+        )
+        required = {name for (name,) in database.execute(query, [header.name])}
+        query = "SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ? COLLATE NOCASE"
+        is_view = database.execute(query, [header.name]).fetchone()
+    if is_view:
+        cause = 'is a view'
+    elif changes.added.empty:
+        return True
+    elif not kinds:
+        cause = 'is not declared to hold polygons'
+    elif required := required - {geometry, *changes.values}:
+        cause = f'demands a value in {min(required)}, which new objects lack'
+    else:
+        return True
+    log.warning(
+        f'The layer {header.name} {cause}, so its features go into a new table, without its '
+        "constraints or the file's other layers."
+    )
+    return False
+
+
+def copy(header: Header, path: Path, changes: Changes, schema: pa.Schema) -> None:
+    """Copy a GeoPackage, with changes to one layer.
+
+    Args:
+        header: The layer.
+        path: The new file.
+        changes: What :func:`takes` has allowed.
+        schema: The types of the fields that *changes* has values for.
+    """
+    table = _quoted(header.name)
+    with _open(header) as source, closing(sqlite3.connect(path)) as database:
+        database.execute('PRAGMA synchronous = OFF')  # An unfinished copy is thrown away.
+        source.backup(database)  # Unlike a copy of the file, this has the edits in a WAL file.
+        database.execute('PRAGMA journal_mode = DELETE')
+        geometry, kinds = _geometry_column(database, header.name)
+        with database:
+            keys = ([int(key)] for key in changes.removed)
+            database.executemany(
+                f'DELETE FROM {table} WHERE {_quoted(header.id or "rowid")} = ?', keys
+            )
+            if changes.origin:
+                _mark_given(
+                    database, table, _quoted(changes.origin), changes.origin in header.fields
+                )
+    if changes.added.empty:
+        return
+    shapes, owners = wkb.encode_like(changes.added.to_numpy(), kinds)
+    values = changes.values_of(owners)
+    rows = pa.table(
+        {name: pa.array(own, schema.field(name).type) for name, own in values.items()}
+        | {geometry: shapes}
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', "'crs' was not provided")
+        pyogrio.write_arrow(
+            rows,
+            path,
+            header.name,
+            'GPKG',
+            geometry_name=geometry,
+            geometry_type='Unknown',
+            append=True,
+        )
+
+
+def _mark_given(database: sqlite3.Connection, table: str, field: str, exists: bool) -> None:
+    if not exists:  # A default rewrites no row, and also suits the features drawn later.
+        database.execute(f"ALTER TABLE {table} ADD COLUMN {field} TEXT DEFAULT 'given'")
+        return
+    # Triggers must not touch given features, and the spatial index's call functions of GDAL's.
+    query = "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"
+    triggers = database.execute(query).fetchall()
+    for name, _ in triggers:
+        database.execute(f'DROP TRIGGER {_quoted(name)}')
+    database.execute(f"UPDATE {table} SET {field} = 'given' WHERE {field} IS NULL")
+    for _, sql in triggers:
+        database.execute(sql)

@@ -1,0 +1,184 @@
+"""Reading and writing Arrow tables through GDAL."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyogrio
+import shapely
+
+from . import wkb
+from .tables import (
+    BATCH_SIZE,
+    JSON,
+    Batch,
+    Header,
+    Stream,
+    decoded,
+    flat,
+    free_name,
+    free_names,
+    is_json,
+)
+
+log = logging.getLogger(__name__)
+SHAPEFILE = 'ESRI Shapefile'
+
+# The driver's own Arrow reader returns a corrupt table after a null geometry (GDAL 3.12).
+pyogrio.set_gdal_config_options({'OGR_FLATGEOBUF_STREAM_BASE_IMPL': 'YES'})
+
+
+def read_header(path: str, name: str | None) -> Header:
+    """Describe a layer."""
+    # GeoJSON has no dates, and GDAL would respell the text that looks like one.
+    options = {'DATE_AS_STRING': 'YES'} if is_geojson(path) else {}
+    forced = {'force_feature_count': True, 'force_total_bounds': True}
+    info = pyogrio.read_info(path, name, **forced, **options)
+    if info['driver'] == SHAPEFILE and info['encoding'] != 'UTF-8':  # It declares none.
+        options = {'encoding': 'UTF-8'}
+        info = pyogrio.read_info(path, name, **forced, **options)
+    fields = list(info['fields'])
+    return Header(
+        path,
+        info['driver'],
+        info['layer_name'],
+        fields,
+        free_name('geometry', [*fields, info['fid_column']]),
+        info['geometry_type'],
+        info['fid_column'] or None,
+        info['crs'],
+        info['total_bounds'],
+        info['features'],
+        options,
+    )
+
+
+def is_geojson(path: str) -> bool:
+    """Say whether a file is named as GeoJSON is."""
+    return path.lower().endswith(('.geojson', '.json'))
+
+
+def read_batches(
+    header: Header,
+    columns: Sequence[str] | None,
+    geometry: bool,
+    region: shapely.Geometry | None,
+    where: str | None,
+) -> Iterator[Batch]:
+    """Read a layer; :meth:`Layer.batches` describes the arguments."""
+    by_position = header.driver == 'GeoJSON'  # Its ids may repeat, or be missing.
+    wanted = {name.lower() for name in columns or ()}  # GDAL cannot tell fixme from FIXME.
+    with pyogrio.open_arrow(
+        header.path,
+        header.name,
+        columns=None if columns is None else [f for f in header.fields if f.lower() in wanted],
+        read_geometry=geometry,
+        where=where,
+        mask=None if by_position else region,
+        return_fids=True,
+        batch_size=BATCH_SIZE,
+        use_pyarrow=True,
+        datetime_as_string=True,  # Arrow has one time zone for a whole column.
+        **header.options,
+    ) as (meta, reader):
+        start = 0
+        for batch in _at_least_one(reader):
+            batch.validate(full=True)  # GDAL passes on text that is not UTF-8.
+            table = pa.Table.from_batches([batch])
+            keys = np.arange(start, start + len(table)) if by_position else table[0].to_numpy()
+            start += len(table)
+            if not header.id:
+                table = table.remove_column(0)
+            if geometry:
+                at = table.schema.get_all_field_indices(meta['geometry_name'] or 'wkb_geometry')[-1]
+                table = table.set_column(at, header.geometry, decoded(table[at]))
+            for at, field in enumerate(table.schema):
+                if pa.types.is_dictionary(
+                    field.type
+                ):  # A coded domain: the indices are the values.
+                    table = table.set_column(at, field.name, table[at].chunk(0).indices)
+            yield keys, table
+
+
+def _at_least_one(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    yield pa.RecordBatch.from_pylist([], reader.schema)
+    yield from reader
+
+
+def linear_geometry(header: Header, keys: np.ndarray) -> np.ndarray:
+    """Return some features' WKB with curves made into straight segments."""
+    return pyogrio.raw.read(header.path, header.name, columns=[], fids=keys, **header.options)[2]
+
+
+def write(stream: Stream, path: Path, driver: str) -> None:
+    """Write a GeoPackage or FlatGeobuf file, or raise a ValueError if geometry would change."""
+    schema = next(stream.tables()).schema
+    # These hold their values if they fit GDAL's narrower types; otherwise they become text.
+    narrowed = {f.name: kind for f in schema if (kind := _narrow_type(f.type))}
+    kinds, has_empty = set(), False
+    for table in stream.tables():
+        kinds |= wkb.kinds_of(table[stream.geometry])
+        has_empty |= wkb.has_empty(table[stream.geometry])
+        narrowed = {name: kind for name, kind in narrowed.items() if _fits(table[name], kind)}
+
+    names = free_names(name for name in schema.names if name != stream.geometry)
+    for name in (name for name, new in names.items() if new != name):
+        log.warning(f'{driver} ignores letter case in names, so {name} is now {names[name]}.')
+    geometry = free_name('geom', names.values())
+
+    def converted(table: pa.Table) -> pa.Table:
+        result = pa.table({geometry: table[stream.geometry]})
+        for name, new in names.items():
+            field = schema.field(name)
+            column = table[name].cast(narrowed[name]) if name in narrowed else flat(table[name])
+            notes = {k: v for k, v in (field.metadata or {}).items() if k.startswith(b'GDAL:')}
+            notes |= JSON if is_json(field) or pa.types.is_nested(field.type) else {}
+            result = result.append_column(pa.field(new, column.type, metadata=notes), column)
+        return result
+
+    geometry_type = _geometry_type(kinds)
+    if driver == 'GPKG':
+        key = stream.id if stream.id_is_key else free_name('fid', names.values())
+        options = {'VERSION': '1.2', 'FID': key, 'GEOMETRY_NAME': geometry}
+    elif geometry_type == 'Unknown' and max(kinds, default=0) > 1000:
+        raise ValueError('FlatGeobuf would lose the Z or M values of curves or mixed geometries')
+    else:
+        options = {'SPATIAL_INDEX': 'NO' if has_empty else 'YES'}  # An index needs every extent.
+    batches = (batch for table in stream.tables() for batch in converted(table).to_batches())
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', "'crs' was not provided|.*Registering non-standard")
+        pyogrio.write_arrow(
+            pa.RecordBatchReader.from_batches(converted(schema.empty_table()).schema, batches),
+            path,
+            stream.name,
+            driver,
+            geometry_name=geometry,
+            geometry_type=geometry_type,
+            crs=stream.crs and stream.crs.to_wkt(),
+            **options,
+        )
+
+
+def _narrow_type(kind: pa.DataType) -> pa.DataType | None:
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp('ms', kind.tz and 'UTC')
+    return pa.int64() if kind == pa.uint64() else None
+
+
+def _fits(column: pa.ChunkedArray, kind: pa.DataType) -> bool:
+    with suppress(pa.ArrowInvalid):
+        column.cast(kind)
+        return True
+    return False
+
+
+def _geometry_type(kinds: set[int]) -> str:
+    """Name a layer's type as pyogrio does, which has no name for curves."""
+    dimensions, code = divmod(min(kinds, default=0), 1000)
+    if len(kinds) != 1 or code not in wkb.NAMES:
+        return 'Unknown'
+    return ('{}', '{} Z', 'Measured {}', 'Measured 3D {}')[dimensions].format(wkb.NAMES[code])

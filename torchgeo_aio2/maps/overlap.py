@@ -1,0 +1,87 @@
+"""Which outlines, from different rounds or from the map, are the same object."""
+
+import filecmp
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+from geopandas import GeoDataFrame
+
+from ..files import shared_tail
+
+#: The IoU from which two outlines are one object.
+SAME_OBJECT = 0.25
+
+
+def overlapping(a: GeoDataFrame, b: GeoDataFrame, placed: bool) -> np.ndarray:
+    """Return the ``(2, N)`` positions of pairs that intersect; in pixel space, in one image."""
+    if placed:
+        return shapely.STRtree(b.geometry.to_numpy()).query(a.geometry.to_numpy(), 'intersects')
+    left, right = (frame.groupby('source').indices for frame in (a, b))
+    pairs = [np.empty((2, 0), int)]
+    for image in sorted(left.keys() & right.keys()):
+        i, j = overlapping(a.iloc[left[image]], b.iloc[right[image]], True)
+        pairs.append(np.stack([left[image][i], right[image][j]]))
+    return np.hstack(pairs)
+
+
+def overlaps(a: GeoDataFrame, b: GeoDataFrame, placed: bool) -> pd.DataFrame:
+    """Measure the pairs of polygons that intersect.
+
+    Args:
+        a: Valid polygons.
+        b: Others, in the same CRS.
+        placed: Whether they are georeferenced; if not, ``source`` names the image of each.
+
+    Returns:
+        The positions ``a`` and ``b``, the share of each that is common (``of_a`` and ``of_b``),
+        and their ``iou``.
+    """
+    i, j = overlapping(a, b, placed)
+    left, right = a.geometry.to_numpy()[i], b.geometry.to_numpy()[j]
+    common, left, right = map(shapely.area, (shapely.intersection(left, right), left, right))
+    shares = {'of_a': common / left, 'of_b': common / right}
+    return pd.DataFrame({'a': i, 'b': j, **shares, 'iou': common / (left + right - common)})
+
+
+def alike(pairs: pd.DataFrame, a: pd.Series, b: pd.Series) -> np.ndarray:
+    """Mark the :func:`overlaps` whose two sides have one value, which is not null."""
+    codes = pd.factorize(np.concatenate([a.to_numpy(object), b.to_numpy(object)]))[0]
+    left, right = codes[pairs['a']], codes[len(a) + pairs['b']]
+    return (left == right) & (left >= 0)
+
+
+def covered(pairs: pd.DataFrame, count: int) -> np.ndarray:
+    """Mark which of the *count* first sides of :func:`overlaps` the second sides stand for."""
+    result = np.bincount(pairs['a'], pairs['of_a'], count) > 0.5
+    result[pairs['a'][pairs['iou'] >= SAME_OBJECT]] = True
+    return result
+
+
+def same_image(sources: pd.Series | None, path: Path) -> np.ndarray:
+    """Mark the rows whose source is this image, even if it has been moved or copied since."""
+    assert sources is not None
+    known = [name for name in sources.dropna().unique() if name.endswith(path.name)]
+    if str(path) in known:
+        return (sources == str(path)).to_numpy(bool, na_value=False)
+    namesakes = [name for name in known if Path(name).name == path.name]
+    # A namesake that is still in its place, with other content, is another image.
+    former = [
+        name
+        for name in namesakes
+        if not (Path(name).exists() and path.exists()) or filecmp.cmp(name, path, shallow=False)
+    ]
+    best = max(former, key=lambda name: shared_tail(Path(name), path), default=None)
+    return sources.isin([best] if best else []).to_numpy()
+
+
+def on_images(sources: pd.Series, images: Iterable[str]) -> pd.Series:
+    """Name each row's image as *images* do; null if it is none of them."""
+    known = pd.Series(list(images), dtype=object)
+    result = sources.astype(object).where(sources.isin(known))
+    if len(moved := sources[result.isna()]):
+        for image in known[~known.isin(sources)]:
+            result[moved.index[same_image(moved, Path(image))]] = image
+    return result

@@ -1,0 +1,164 @@
+"""Finding the rounds of review that belong together, wherever their project is now."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..files import existing
+from .geopackage import earlier_rounds, last_changes, read_run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """A review file.
+
+    Attributes:
+        path: Where it is.
+        run: Its table ``run``.
+        exported: When it was written, in UTC. This also recognises it after a move.
+        edited: When its additions were last saved.
+    """
+
+    path: Path
+    run: dict[str, Any]
+    exported: str
+    edited: str
+
+    @classmethod
+    def open(cls, path: str | Path) -> 'Round':
+        """Read what a file says about itself."""
+        run, changes = read_run(path), last_changes(path)
+        exported = run['inputs'].get('exported') or changes['run']  # Nobody edits that table.
+        return cls(existing(path, 'review file'), run, exported, changes.get('additions', ''))
+
+    @property
+    def placed(self) -> bool:
+        """Whether it is georeferenced."""
+        return self.run['coordinates'] == 'map'
+
+    @property
+    def vector_labels(self) -> dict[str, Any] | None:
+        """What it says of the vector file that was `labels`, if that was one."""
+        return next(iter(self.run['inputs']['vector_labels']), None)
+
+    @property
+    def trained_on(self) -> list[dict[str, Any]]:
+        """What it says of each round whose verdicts it used; version 0.1 kept only the path."""
+        inputs = self.run['inputs']
+        return inputs.get('rounds') or [{'path': path} for path in inputs['reviews']]
+
+    def places(self, file: dict[str, Any]) -> list[Path]:
+        """List where an input may be: first where it would be in a copy of the project."""
+        relative = [self.path.parent / file['relative_path']] if file.get('relative_path') else []
+        return [Path(os.path.normpath(place)) for place in (*relative, file['path'])]
+
+    def locate(self, earlier: dict[str, Any]) -> 'Round | None':
+        """Find one of the rounds that it was trained on."""
+        typed = Path(earlier['path']).expanduser()
+        # Version 0.1 kept a path as typed, from a working directory that is not known.
+        stated = [*self.places(earlier)[:-1], *(p / typed for p in self.path.parents), typed]
+        tails = [Path(*typed.parts[n:]) for n in range(1, len(typed.parts))]
+        nearby = [parent / tail for parent in self.path.parents for tail in tails]
+        exported = earlier.get('exported') or next((r.exported for r in _readable(stated)), None)
+        for found in _readable([*self.places(earlier)[:-1], *nearby, *stated]):
+            likely = found.exported < self.exported and found._images & self._images
+            if found.exported == exported or (likely and not exported):
+                return found
+        return None
+
+    def belongs_with(self, other: 'Round') -> bool:
+        """Say whether it was trained on another round, or reviews the same map."""
+        if other.exported in self._follows:
+            return True
+        if self._labels and other._labels:
+            return bool(self._labels & other._labels)
+        if self.vector_labels or other.vector_labels:
+            return False
+        # Masks that version 0.1 did not list, or a data module that names no files.
+        classes = ([row['value'] for row in r.run['classes']] for r in (self, other))
+        return self._images == other._images and next(classes) == next(classes)
+
+    @cached_property
+    def _images(self) -> set[str]:
+        return {Path(image).name for image in self.run['inputs']['images']}
+
+    @cached_property
+    def _follows(self) -> set[str]:
+        found = (self.locate(earlier) for earlier in self.trained_on if 'exported' not in earlier)
+        return {r.exported for r in found if r} | {e.get('exported', '') for e in self.trained_on}
+
+    @cached_property
+    def _labels(self) -> set[tuple]:
+        files = [self.vector_labels] if self.vector_labels else self.run['inputs'].get('masks', ())
+        return {(p, f.get('layer'), f.get('class_field')) for f in files for p in self.places(f)}
+
+
+@dataclass(frozen=True)
+class Series:
+    """The rounds whose verdicts count together.
+
+    Attributes:
+        rounds: Those whose files are there, oldest first.
+        gone: For each of the others, the latest round that was trained on it and what that says.
+    """
+
+    rounds: list[Round]
+    gone: list[tuple[Round, dict[str, Any]]]
+
+
+def find_series(paths: Sequence[str | Path]) -> Series:
+    """Collect some rounds, those that they were trained on, and their like in the same folders."""
+    rounds = [
+        Round.open(path) for path in {Path(p).expanduser().resolve(): p for p in paths}.values()
+    ]
+    folders: dict[Path, list[Round]] = {}
+    gone = []
+    for current in rounds:  # The list grows meanwhile.
+        if (folder := current.path.parent) not in folders:
+            folders[folder] = list(_readable(earlier_rounds(folder), warn=True))
+        for other in folders[folder]:
+            if not any(other.path.samefile(r.path) for r in rounds) and other.belongs_with(current):
+                rounds.append(other)
+        for earlier in current.trained_on:
+            if any(earlier.get('exported') == r.exported for r in rounds):
+                continue
+            if (found := current.locate(earlier)) is None:
+                gone.append((current, earlier))
+            elif all(found.exported != r.exported for r in rounds):
+                rounds.append(found)
+    # Copies of one round, as when two people review it, go by their last edit.
+    rounds.sort(key=lambda r: (r.exported, r.edited, r.path))
+    for other in (r for r in rounds if r.placed != rounds[0].placed):
+        raise InputError(
+            f'Of the rounds {rounds[0].path} and {other.path}, only one is georeferenced. Use '
+            'reviews that were exported from the same imagery.'
+        )
+    gone.sort(key=lambda pair: pair[0].exported)
+    latest = {earlier.get('exported', earlier['path']): (by, earlier) for by, earlier in gone}
+    present = {r.exported for r in rounds}
+    return Series(rounds, [pair for name, pair in latest.items() if name not in present])
+
+
+def _readable(paths: Sequence[Path], warn: bool = False) -> Iterator[Round]:
+    for path in filter(os.path.isfile, dict.fromkeys(paths)):
+        try:
+            yield Round.open(path)
+        except InputError as error:
+            if warn:
+                log.warning(f'No verdicts are taken from {path}: {error}')
+
+
+def reference(path: str | Path, directory: Path) -> dict[str, Any]:
+    """Name an input for a round in *directory*, so that :meth:`Round.places` finds it."""
+    file = {'path': os.path.abspath(Path(path).expanduser()), 'relative_path': None}
+    with suppress(ValueError):  # Windows has no relative path to another drive.
+        file['relative_path'] = Path(os.path.relpath(file['path'] or '', directory)).as_posix()
+    return file

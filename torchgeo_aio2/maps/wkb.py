@@ -1,0 +1,77 @@
+"""Geometry as WKB, which also holds the curves and M values that shapely may not.
+
+A *kind* is an ISO type code: 3 is a polygon, 1003 one with Z, 2003 with M and 3003 with both.
+"""
+
+import struct
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+
+NAMES = {
+    1: 'Point',
+    2: 'LineString',
+    3: 'Polygon',
+    4: 'MultiPoint',
+    5: 'MultiLineString',
+    6: 'MultiPolygon',
+    7: 'GeometryCollection',
+}
+#: The kinds with no curve and no M value, named as in GeoParquet and pyogrio.
+SIMPLE = NAMES | {1000 + code: f'{name} Z' for code, name in NAMES.items()}
+POLYGON, MULTIPOLYGON, COLLECTION, CURVEPOLYGON, MULTISURFACE = 3, 6, 7, 10, 12
+
+
+def kinds_of(column: pa.ChunkedArray) -> set[int]:
+    """Return the kinds that occur in a column."""
+    kinds = set()
+    for head in pc.unique(pc.binary_slice(column, 0, 5)).drop_null().to_pylist():
+        code = int.from_bytes(head[1:], 'little' if head[0] else 'big')
+        # PostGIS and GEOS mark Z and M with the two highest bits instead.
+        kinds.add((code & 0xFFFF) + 1000 * (code >> 31) + 2000 * (code >> 30 & 1))
+    return kinds
+
+
+def has_empty(column: pa.ChunkedArray) -> bool:
+    """Say whether any geometry is null, or is only a type and a count of no parts."""
+    return bool(column.null_count or pc.any(pc.less_equal(pc.binary_length(column), 9)).as_py())
+
+
+def require_simple(kinds: Collection[int], format_name: str) -> None:
+    """Raise a ValueError for geometry that a format would have to change."""
+    if set(kinds) - SIMPLE.keys():
+        raise ValueError(f'{format_name} holds no curves or M values')
+
+
+def encode_like(polygons: np.ndarray, kinds: Collection[int]) -> tuple[list[bytes], np.ndarray]:
+    """Encode polygons so that a layer of these kinds stays valid; Z and M are 0.
+
+    Returns:
+        The WKB, and the position in *polygons* of each: a layer of single parts gets one a part.
+    """
+    flat, dimensions = {kind % 1000 for kind in kinds}, {kind // 1000 for kind in kinds}
+    polygons, owners = shapely.orient_polygons(polygons), np.arange(len(polygons))
+    if flat and flat <= {POLYGON, CURVEPOLYGON}:
+        polygons, owners = shapely.get_parts(polygons, return_index=True)
+    elif flat and flat <= {MULTIPOLYGON, MULTISURFACE, COLLECTION} and len(polygons):
+        parts, index = shapely.get_parts(polygons, return_index=True)
+        polygons = shapely.multipolygons(parts, indices=index)
+    if len(dimensions) == 1 and (shared := dimensions.pop()):
+        return [_padded(polygon, shared) for polygon in polygons], owners
+    return shapely.to_wkb(polygons).tolist(), owners
+
+
+def _padded(shape: shapely.Geometry, dimensions: int) -> bytes:
+    if isinstance(shape, shapely.MultiPolygon):
+        code, parts = MULTIPOLYGON, [_padded(part, dimensions) for part in shape.geoms]
+    else:
+        rings = map(shapely.get_coordinates, shapely.get_rings(shape))
+        rings = (np.pad(xy, ((0, 0), (0, dimensions.bit_count()))) for xy in rings)
+        code, parts = (
+            POLYGON,
+            [struct.pack('<I', len(r)) + r.astype('<f8').tobytes() for r in rings],
+        )
+    return struct.pack('<BII', 1, code + 1000 * dimensions, len(parts)) + b''.join(parts)
