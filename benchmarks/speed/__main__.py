@@ -13,6 +13,7 @@ CASES = [
     *(f'reading:{case}' for case in ('plain', 'deflate', 'tiles', 'tenth', 'huge')),
     *(f'training:{case}' for case in ('steps', 'stock', 'cct')),
     *(f'exporting:{case}' for case in ('commands', 'resnet18', 'tenth', 'huge')),
+    *(f'merging:{case}' for case in ('gpkg', 'parquet', 'fgb', 'geojson')),
 ]
 GPU_CASES = ['cuda:resnet18', 'cuda:resnet101']
 

@@ -24,6 +24,7 @@ from tests.making import (
     on_grid,
     picture,
     raster,
+    town,
     vector,
     whole,
 )
@@ -140,6 +141,9 @@ def test_lines_need_a_width_in_metres():
         (['house', 'villa', 'shed', 'ruin'], {'house': 1, 'villa': 1, 'shed': 2, 'ruin': 255}),
         (['2', '2.0', '10', None], None),
         ([1.0, 1.0, 2.0, np.nan], {1: 1, '2': 2}),
+        (['1.1', ' 1.1', '1.10', None], None),
+        (['1.1', '1.1', '1.10', None], {1.1: 1, '1.10': 2}),
+        ([1.5, 1.5, 2.0, np.nan], ['1.5', '2.00']),
         (['yes', 'Yes', 'shed', None], {True: 1, 'shed': 2}),
     ],
 )
@@ -162,6 +166,12 @@ def test_classes(values, classes):
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         mask_of(vector('a.gpkg', kind=['house', 'shed'] * 4), **arguments)
+
+
+def test_a_class_that_yaml_reads_as_true_is_still_named_yes():
+    labels = vector('a.gpkg', building=['yes'] * 8)
+    files = town() | {'labels': labels, 'class_field': 'building', 'classes': {True: 1}}
+    assert set(export(files)['class_name']) == {'yes'}
 
 
 def test_too_many_classes():

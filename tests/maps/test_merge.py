@@ -272,7 +272,9 @@ def test_roads_that_are_lines_get_their_additions_once():
 )
 @pytest.mark.parametrize('encoding', ['WKB', 'geoarrow'])
 def test_geoparquet_keeps_its_index_and_true_metadata(index, new, encoding):
-    rows = frame([shapely.affinity.translate(shape, 200) for shape in MAPPED], h3=BIG, flag=True)
+    rows = frame(
+        [shapely.affinity.translate(shape, 200) for shape in MAPPED], h3=[BIG] * 8, flag=True
+    )
     rows = rows.set_axis(index).assign(centre=lambda rows: rows.centroid)
     rows.to_parquet('a.parquet', geometry_encoding=encoding, write_covering_bbox=True)
     merged = geopandas.read_parquet(merge('a.parquet', 'b.parquet'))
@@ -332,7 +334,7 @@ def test_values_that_gdal_has_no_type_for_become_text():
 @pytest.mark.parametrize('suffix', ['parquet', 'geojson'])
 def test_awkward_attributes_go_through_export_and_merge(suffix, caplog):
     sources = [[{'dataset': 'OSM', 'confidence': None}]] * 8
-    rows = frame(MAPPED, sources=sources, fixme=['house'] * 8, FIXME=[BIG, None] * 4, ORIGIN='x')
+    rows = frame(MAPPED, sources=sources, fixme=['house'] * 8, ORIGIN='x')
     rows['FIXME'] = pd.array([BIG, None] * 4, 'Int64')
     if suffix == 'parquet':
         rows.rename_geometry('outline').assign(geometry=rows.centroid).to_parquet('a.parquet')
@@ -353,7 +355,7 @@ def test_awkward_attributes_go_through_export_and_merge(suffix, caplog):
 
 def test_the_encoding_of_a_shapefile():
     for name, encoding in (('utf', 'UTF-8'), ('old', 'cp1252')):
-        frame(MAPPED, owner='Müller').to_file(f'{name}.shp', encoding=encoding)
+        frame(MAPPED, owner=['Müller'] * 8).to_file(f'{name}.shp', encoding=encoding)
         assert rows_of(merge(f'{name}.shp', f'{name}.gpkg'))[0]['owner'] == 'Müller'
         Path(f'{name}.cpg').unlink()
     assert rows_of(merge('utf.shp', 'a.gpkg'))[0]['owner'] == 'Müller'

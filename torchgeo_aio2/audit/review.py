@@ -42,7 +42,7 @@ MAX_VIEWS = 100
 
 @dataclass
 class Subject:
-    """What a round is about.
+    """What a round is about. Making one refuses labels that would fail after training.
 
     Attributes:
         grounds: The imagery and labels to search.
@@ -58,17 +58,16 @@ class Subject:
     reviews: Sequence[str] = ()
     decided: GeoDataFrame | None = None
 
+    def __post_init__(self) -> None:
+        # Training reads only the outlines and classes; an export and a merge read everything.
+        for ground in self.grounds:
+            if isinstance(ground.labels, VectorLabels):
+                check_readable(ground.labels.layer)
+
     @property
     def grids(self) -> list[Grid]:
         """All grids; results are in the first one's CRS."""
         return [grid for ground in self.grounds for grid in ground.grids]
-
-
-def check_labels(subject: Subject) -> None:
-    """Refuse vector labels that training could use, but an export or a merge could not read."""
-    for ground in subject.grounds:
-        if isinstance(ground.labels, VectorLabels):
-            check_readable(ground.labels.layer)
 
 
 def export_round(
