@@ -35,6 +35,6 @@ for name in ('corrections.gpkg', 'corrections-2.gpkg'):
     right = additions.intersection(truth).area > additions.area / 2
     additions['verdict'] = right.map({True: 'accept', False: 'reject'})
     additions.to_file(folder / name, layer='additions')
-    reviews.append(str(folder / name))
+    reviews = [str(folder / name)]  # The latest round brings in those before it.
 
 main(['merge', reviews[-1], '--output', str(folder / 'map.gpkg')])

@@ -24,6 +24,7 @@ from hypothesis import strategies as st
 from tests.making import CRS, HOUSES, MAPPED, MISSING, aio2, config, export, frame, town, vector
 from tests.maps.reviewing import FIRST, RELEASED, judge, save
 from torchgeo_aio2.maps import gdal, geojson, geoparquet, jsontext
+from torchgeo_aio2.maps.vectors import Layer
 
 pytestmark = pytest.mark.filterwarnings('ignore:Measured|.*non-standard|Several features')
 BIG = 617700169958293503
@@ -406,3 +407,25 @@ def test_drop_leaves_the_other_features_as_they_are(suffix):
     )
     kept = [row for row in rows_of(source) if row.get('properties', row)['big'] is None]
     assert rows_of(f'b.{suffix}') == kept and len(kept) == 8
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 10**6))
+def test_no_feature_near_an_outline_is_passed_over(seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 1000, (200, 1, 2)) + rng.normal(size=(200, 3, 2)) * rng.choice(
+        [1, 300]
+    )
+    shapes = [
+        *shapely.polygons(corners[:100]),
+        None,
+        shapely.Polygon(),
+        shapely.Point(5, 5).buffer(99),
+    ]
+    shapes += [shapely.MultiPolygon([shape]) for shape in shapely.polygons(corners[100:])]
+    near = geopandas.GeoSeries(
+        shapely.buffer(shapely.points(rng.uniform(0, 900, (9, 2))), 40), crs=CRS
+    )
+    found = set(Layer(write('a.parquet', shapes)).read([near], []).index)
+    meets = [set(shapely.STRtree(shapes).query(near.buffer(d).to_numpy())[1]) for d in (0, 5)]
+    assert meets[0] <= found <= meets[1]

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyogrio
-import shapely
 
 from . import wkb
 from .tables import (
@@ -66,7 +65,7 @@ def read_batches(
     header: Header,
     columns: Sequence[str] | None,
     geometry: bool,
-    region: shapely.Geometry | None,
+    bbox: tuple[float, ...] | None,
     where: str | None,
 ) -> Iterator[Batch]:
     """Read a layer; :meth:`Layer.batches` describes the arguments."""
@@ -78,7 +77,7 @@ def read_batches(
         columns=None if columns is None else [f for f in header.fields if f.lower() in wanted],
         read_geometry=geometry,
         where=where,
-        mask=None if by_position else region,
+        bbox=None if by_position else bbox,
         return_fids=True,
         batch_size=BATCH_SIZE,
         use_pyarrow=True,

@@ -151,9 +151,10 @@ class Columns:
         ids = types.pop(None, set()) - {'NoneType'}
         self.id = free_name('id', map(str, types)) if ids else None
         self.geometry = free_name('geometry', map(str, types))
-        self.fields = (
-            {None: _field(self.id, ids, pa.field(self.id, pa.string()))} if self.id else {}
-        )
+        #: The field of each property, and under None that of the features' ids.
+        self.fields: dict[str | None, pa.Field] = {}
+        if self.id:
+            self.fields[None] = _field(self.id, ids, pa.field(self.id, pa.string()))
         for name, own in types.items():
             self.fields[name] = _field(name, own, pa.field(name, pa.string(), metadata=JSON))
 
@@ -178,11 +179,8 @@ class Columns:
             columns.append(pa.array(values, field.type))
         texts = [_dumps(f['geometry']) if f.get('geometry') else None for f in own]
         shapes = shapely.to_wkb(shapely.from_geojson(np.array(texts, object)), flavor='iso')
-        table = pa.table(columns, pa.schema(self.fields.values())) if columns else None
-        geometry = pa.array(shapes, pa.binary())
-        if table is None:
-            return pa.table({self.geometry: geometry})
-        return table.append_column(self.geometry, geometry)
+        schema = pa.schema([*self.fields.values(), (self.geometry, pa.binary())])
+        return pa.table([*columns, pa.array(shapes, pa.binary())], schema=schema)
 
 
 def _type_name(value: Any) -> str:

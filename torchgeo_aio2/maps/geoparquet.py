@@ -44,7 +44,8 @@ def read_header(path: str) -> Header:
         raise ValueError('it is Parquet with no geometry')
     geometry, crs = _notes(schema, 'geo')['primary_column'], primary.get('crs', 'OGC:CRS84')
     index = _notes(_with_stored_index(schema), 'pandas').get('index_columns') or [None]
-    header = Header(
+    bbox = primary.get('bbox')
+    return Header(
         path,
         DRIVER,
         Path(path).stem,
@@ -53,20 +54,9 @@ def read_header(path: str) -> Header:
         'Unknown',
         index[-1],
         crs and CRS.from_user_input(crs),
-        None,
+        tuple(np.reshape(bbox, (2, -1))[:, :2].ravel()) if bbox else None,
         pq.read_metadata(path).num_rows,
     )
-    if bbox := primary.get('bbox'):
-        bounds = np.reshape(bbox, (2, -1))[:, :2].reshape(1, 4)
-    else:
-        columns = (table[geometry] for _, table in read_batches(header, [], True) if len(table))
-        shapes = (shapely.from_wkb(column.to_numpy(), on_invalid='fix') for column in columns)
-        bounds = np.reshape([shapely.total_bounds(own) for own in shapes], (-1, 4))
-    extent = (
-        *np.fmin.reduce(bounds[:, :2], initial=np.nan),
-        *np.fmax.reduce(bounds[:, 2:], initial=np.nan),
-    )
-    return Header(**vars(header) | {'extent': extent})
 
 
 def _with_stored_index(schema: pa.Schema) -> pa.Schema:

@@ -136,13 +136,19 @@ def _class_values(named: Round, taken: GeoDataFrame, layer: Layer) -> dict[str, 
 
 def _spelled(values: pd.Series, layer: Layer, field: str) -> list[Any]:
     """Spell class values as the user's field does."""
-    spelling = {key(value): value for value in reversed(layer.value_counts(field))}
-    for value in {key(v): v for v in values if key(v) not in spelling}.values():
-        kind = decoded(next(layer.batches([field], geometry=False))[1][field]).type
-        if kind == pa.bool_():
-            spelling[key(value)] = key(value) in ('yes', 1)
+    wanted = {key(value): value for value in values}
+    spelling: dict[Any, Any] = {}
+    for _, table in layer.batches([field], geometry=False):
+        column = decoded(table[field])
+        for value in column.unique().to_pylist():
+            spelling.setdefault(key(value), value)
+        if wanted.keys() <= spelling.keys():
+            break
+    for own in wanted.keys() - spelling.keys():
+        if column.type == pa.bool_():
+            spelling[own] = own in ('yes', 1)
         else:
-            spelling[key(value)] = name_of(value) if is_text(kind) else key(value)
+            spelling[own] = name_of(wanted[own]) if is_text(column.type) else own
     return [spelling[key(value)] for value in values]
 
 

@@ -1,12 +1,13 @@
 """The field that says which features of a map an earlier merge added."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from geopandas import GeoDataFrame
 
 from .overlap import covered, overlaps
-from .tables import free_name
+from .tables import flat, free_name
 from .vectors import Layer
 
 ORIGINS = ('given', 'accepted', 'pending')
@@ -20,13 +21,23 @@ def origin_field(layer: Layer) -> tuple[str, Counter[str]]:
     """
     header = layer.header
     for name in reversed([f for f in header.fields if f == NAMES[0] or f.startswith(NAMES[1])]):
-        counts = layer.value_counts(name)
-        empty = counts.pop(None, 0)
-        if counts.keys() <= set(ORIGINS) and (counts or not empty):
-            return name, counts + Counter(given=empty)
+        if (counts := _count_origins(layer, name)) is not None:
+            return name, counts
     taken = [*header.fields, header.id or '']
     name = NAMES[0] if free_name(NAMES[0], taken) == NAMES[0] else free_name(NAMES[1], taken)
     return name, Counter(given=header.count)
+
+
+def _count_origins(layer: Layer, name: str) -> Counter[str] | None:
+    """Count the values of a field, or return None if they show that it is not ours."""
+    counts: Counter[Any] = Counter()
+    for _, table in layer.batches([name], geometry=False):
+        found = flat(table[name]).value_counts().to_pylist()
+        counts.update({row['values']: row['counts'] for row in found})
+        if counts.keys() - {None, *ORIGINS}:
+            return None
+    empty = counts.pop(None, 0)
+    return counts + Counter(given=empty) if counts or not empty else None
 
 
 def withdrawn(

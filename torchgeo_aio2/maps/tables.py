@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ BATCH_SIZE = 65_536
 EXTENSION = b'ARROW:extension:name'
 #: The metadata of a text field that holds JSON.
 JSON = {EXTENSION: b'arrow.json'}
+#: The types that GDAL takes as they are, besides text and signed integers.
+_PLAIN = {
+    *(pa.bool_(), pa.uint8(), pa.uint16(), pa.uint32(), pa.float32(), pa.float64()),
+    *(pa.date32(), pa.binary(), pa.large_binary()),
+}
 
 #: Some features, and the key of each: GDAL's feature id, or else its position in the file.
 Batch = tuple[np.ndarray, pa.Table]
@@ -34,7 +40,7 @@ class Header:
         geometry_type: As pyogrio names it.
         id: The column of its tables that identifies a feature, if any.
         crs: The declared CRS.
-        extent: The bounds, if it has any geometry.
+        extent: The bounds, if they are known without reading it.
         count: The number of features.
         options: GDAL's options for reading it.
     """
@@ -165,15 +171,7 @@ def flat(column: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = column.type
     if is_text(kind) or pa.types.is_signed_integer(kind) or kind in _PLAIN:
         return column
-    if pa.types.is_nested(kind):
-        spell = json.JSONEncoder(ensure_ascii=False, default=to_text).encode
-    else:
-        spell = to_text
+    as_json = partial(json.dumps, ensure_ascii=False, default=to_text)
+    spell = as_json if pa.types.is_nested(kind) else to_text
     values = [None if value is None else spell(value) for value in column.to_pylist()]
     return pa.chunked_array([values], pa.string())
-
-
-_PLAIN = {
-    *(pa.bool_(), pa.uint8(), pa.uint16(), pa.uint32(), pa.float32(), pa.float64()),
-    *(pa.date32(), pa.binary(), pa.large_binary()),
-}

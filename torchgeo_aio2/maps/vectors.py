@@ -9,12 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyogrio
 import shapely
 from geopandas import GeoDataFrame, GeoSeries
@@ -27,6 +25,7 @@ from ..errors import InputError, listing
 from ..files import existing
 from . import gdal, geoparquet, wkb
 from .geometry import LINEAR, POLYGONAL, polygonal
+from .region import Region, boxes_of
 from .tables import Batch, Header, decoded, flat, free_name
 
 log = logging.getLogger(__name__)
@@ -113,14 +112,14 @@ class Layer:
         self,
         columns: Sequence[str] | None = None,
         geometry: bool = True,
-        region: shapely.Geometry | None = None,
+        bbox: tuple[float, ...] | None = None,
     ) -> Iterator[Batch]:
         """Read features exactly, some at a time. The first batch is empty, and gives the types.
 
         Args:
             columns: The attributes that are needed; default all.
             geometry: Whether the geometry is.
-            region: Features outside it may be left out.
+            bbox: Features outside it may be left out.
         """
         header = self.header
         for column in set(columns or ()) - set(header.fields):
@@ -131,7 +130,7 @@ class Layer:
         if header.driver == geoparquet.DRIVER:
             batches = geoparquet.read_batches(header, columns, geometry)
         else:
-            batches = gdal.read_batches(header, columns, geometry, region, self.where)
+            batches = gdal.read_batches(header, columns, geometry, bbox, self.where)
         while True:
             with self.reading():
                 batch = next(batches, None)
@@ -139,13 +138,17 @@ class Layer:
                 return
             yield batch
 
-    def value_counts(self, field: str) -> Counter[Any]:
-        """Count each value of an attribute, over the whole layer."""
-        counts: Counter[Any] = Counter()
-        for _, table in self.batches([field], geometry=False):
-            values, numbers = pc.value_counts(flat(table[field])).flatten()
-            counts.update(dict(zip(values.to_pylist(), numbers.to_pylist(), strict=True)))
-        return counts
+    @cached_property
+    def extent(self) -> tuple[float, ...]:
+        """The bounds of all features; NaN if there are none."""
+        if self.header.extent is not None:
+            return self.header.extent
+        low = high = np.full(2, np.nan)
+        for keys, table in self.batches([]):
+            bounds = shapely.bounds(self._shapes(keys, table[self.header.geometry]))
+            low = np.fmin.reduce(np.vstack([low, bounds[:, :2]]))
+            high = np.fmax.reduce(np.vstack([high, bounds[:, 2:]]))
+        return (*low, *high)
 
     def read(
         self, near: Sequence[GeoSeries] = (), columns: list[str] | None = None
@@ -159,12 +162,16 @@ class Layer:
             columns: The attributes to read; default all.
         """
         header, crs = self.header, self.crs_in_use
-        region = _region(near, crs, header.extent)
-        tree = None if region is None else shapely.STRtree(shapely.get_parts(region))
+        region = Region.around(near, crs, header.extent)
         frames = []
-        for keys, table in self.batches(columns, region=region):
-            shapes = self._shapes(keys, table[header.geometry])
-            rows = np.arange(len(keys)) if tree is None else np.unique(tree.query(shapes)[0])
+        for keys, table in self.batches(columns, bbox=region.bounds if region else None):
+            rows = np.arange(len(keys))
+            if region:
+                rows = rows[region.may_meet(wkb.quick_bounds(table[header.geometry]))]
+            shapes = self._shapes(keys[rows], table[header.geometry].take(rows))
+            if region:
+                hits = region.meets(shapes)
+                rows, shapes = rows[hits], shapes[hits]
             others = [name for name in table.column_names if name != header.geometry]
             if header.id == 'fid':  # Only a key with a name of its own tells the user something.
                 others = [name for name in others if name != 'fid']
@@ -174,7 +181,7 @@ class Layer:
                 )
                 for name in (others if columns is None else columns)
             }
-            frames.append(pd.DataFrame(attributes | {'geometry': shapes[rows]}, keys[rows]))
+            frames.append(pd.DataFrame(attributes | {'geometry': shapes}, keys[rows]))
         frame = pd.concat(frames).sort_index()
         return GeoDataFrame(frame, geometry=GeoSeries(frame['geometry'], crs=crs))
 
@@ -212,17 +219,17 @@ class Layer:
     @cached_property
     def crs_in_use(self) -> CRS | None:
         """The CRS that the file declares, or else the one that the user gave."""
-        declared, extent = self.header.crs, self.header.extent
+        declared = self.header.crs
         crs = None if declared is None else CRS.from_user_input(declared)
         if crs is not None and crs.name.lower().startswith('undefined'):
             crs = None
         # GeoJSON that declares nothing is read as degrees, even when it is in metres.
-        if crs is not None and crs.is_geographic and extent is not None:
-            crs = None if (np.abs(extent) > (360, 90, 360, 90)).any() else crs
+        if crs is not None and crs.is_geographic:
+            crs = None if (np.abs(self.extent) > (360, 90, 360, 90)).any() else crs
         given = None if self.crs is None else parse_crs(self.crs, 'labels_crs')
         if crs is None and given is None and self.needs_crs:
             raise InputError(
-                f'{self} declares no CRS that fits its coordinates ({_extent(extent)}). '
+                f'{self} declares no CRS that fits its coordinates ({_extent(self.extent)}). '
                 'Set labels_crs to the CRS that they are in, such as EPSG:32633.'
             )
         if crs and given and self.argument == 'labels' and not crs.equals(given, True):
@@ -281,8 +288,8 @@ class Layer:
 
     def no_overlap(self, near: Sequence[GeoSeries]) -> InputError:
         """Make the refusal for a layer that has nothing on the imagery."""
-        crs, extent = self.crs_in_use, self.header.extent
-        imagery = _boxes(near, crs)
+        crs, extent = self.crs_in_use, self.extent
+        imagery = boxes_of(near, crs)
         return InputError(
             f'{self} has no polygon on the imagery. In {crs and crs.name}, the layer spans '
             f'{_extent(extent)} and the imagery spans '
@@ -302,25 +309,6 @@ def _inside_zip(path: Path) -> str:
     return f'/vsizip/{path.as_posix()}/{inner}'.removesuffix('/.')
 
 
-def _boxes(near: Sequence[GeoSeries], crs: CRS | None) -> np.ndarray:
-    local = [part.to_crs(crs) if part.crs and crs else part for part in near]
-    bounds = np.concatenate([part.bounds.to_numpy() for part in local])
-    return shapely.box(*bounds[np.isfinite(bounds).all(1)].T)
-
-
-def _region(
-    near: Sequence[GeoSeries], crs: CRS | None, extent: Sequence[float] | None
-) -> shapely.Geometry | None:
-    """Return the area to read, or None for all of it."""
-    if not near or extent is None or not np.isfinite(extent).all():
-        return None
-    boxes = _boxes(near, crs)
-    # The margin takes in lines that reach the imagery only once they are widened.
-    grown = shapely.buffer(boxes, 0.05 * np.sqrt(shapely.area(boxes)), join_style='mitre')
-    region = shapely.disjoint_subset_union_all(grown)
-    return None if region.is_empty or region.covers(shapely.box(*extent)) else region
-
-
 def _extent(bounds: Sequence[float] | None) -> str:
     if bounds is None or not np.isfinite(bounds).all():
         return 'nothing'
@@ -332,5 +320,5 @@ def _duplicates(frame: GeoDataFrame) -> np.ndarray:
     suspects = frame.bounds.duplicated(keep=False).to_numpy()
     repeated = np.zeros(len(frame), bool)
     if suspects.any():
-        repeated[suspects] = frame[suspects].to_wkb(hex=True).astype(str).duplicated(keep='last')
+        repeated[suspects] = frame[suspects].to_wkb().duplicated(keep='last')
     return repeated

@@ -40,6 +40,27 @@ def has_empty(column: pa.ChunkedArray) -> bool:
     return bool(column.null_count or pc.any(pc.less_equal(pc.binary_length(column), 9)).as_py())
 
 
+def quick_bounds(column: pa.ChunkedArray) -> np.ndarray:
+    """Return the ``(N, 4)`` bounds of flat polygons of one ring, and NaN for other geometries.
+
+    Most of a map is such, and reading them in place is several times as fast as parsing them.
+    """
+    column = column.cast(pa.large_binary())
+    sizes = pc.binary_length(column).fill_null(0).to_numpy()
+    bounds = np.full((len(column), 4), np.nan)
+    ring = struct.pack('<BII', 1, POLYGON, 1)
+    for head in (ring, struct.pack('<BII', 1, MULTIPOLYGON, 1) + ring):
+        start = len(head) + 4  # After the number of points.
+        points, rest = np.divmod(sizes - start, 16)
+        own = pc.starts_with(column, head).fill_null(False).to_numpy() & (points > 0) & (rest == 0)
+        if own.any():
+            data = pc.binary_slice(column.filter(own), start, sizes.max()).combine_chunks()
+            xy = np.frombuffer(data.buffers()[2], '<f8', 2 * points[own].sum()).reshape(-1, 2)
+            firsts = np.cumsum(points[own]) - points[own]
+            bounds[own] = np.hstack([f.reduceat(xy, firsts) for f in (np.minimum, np.maximum)])
+    return bounds
+
+
 def require_simple(kinds: Collection[int], format_name: str) -> None:
     """Raise a ValueError for geometry that a format would have to change."""
     if set(kinds) - SIMPLE.keys():
@@ -68,8 +89,8 @@ def _padded(shape: shapely.Geometry, dimensions: int) -> bytes:
     if isinstance(shape, shapely.MultiPolygon):
         code, parts = MULTIPOLYGON, [_padded(part, dimensions) for part in shape.geoms]
     else:
-        rings = map(shapely.get_coordinates, shapely.get_rings(shape))
-        rings = (np.pad(xy, ((0, 0), (0, dimensions.bit_count()))) for xy in rings)
+        padding = (0, 0), (0, dimensions.bit_count())
+        rings = (np.pad(shapely.get_coordinates(r), padding) for r in shapely.get_rings(shape))
         code, parts = (
             POLYGON,
             [struct.pack('<I', len(r)) + r.astype('<f8').tobytes() for r in rings],
