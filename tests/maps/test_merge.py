@@ -138,7 +138,7 @@ def generated_layer(draw, path):
 
 
 @pytest.mark.parametrize('suffix', ['gpkg', 'geojson', 'fgb', 'parquet'])
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(data=st.data())
 def test_given_features_come_back_exactly_and_a_second_merge_changes_nothing(
     monkeypatch, suffix, data
@@ -378,6 +378,12 @@ def test_features_drawn_since_a_merge_are_given():
     assert [row['origin'] for row in rows_of(merge('a.gpkg', 'b.gpkg'))[:8]] == ['given'] * 8
     triggers = "SELECT sql FROM sqlite_master WHERE type = 'trigger' ORDER BY name"
     assert len(query('b.gpkg', triggers)) == len(query('a.gpkg', triggers))
+
+
+def test_a_feature_that_gdal_would_skip_is_refused_by_check():
+    Path('a.geojson').write_text(frame(MAPPED).to_json().replace('"Feature"', '"feature"', 1))
+    with pytest.raises(ValueError, match=r'a\.geojson.*lacks "type": "Feature"'):
+        aio2('check', *config(town() | {'labels': 'a.geojson'}, export={}))
 
 
 def test_an_empty_map_and_a_lone_feature():

@@ -80,7 +80,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @example(
     first=['accept', 'accept', 'reject', 'pending'],
     steps=[

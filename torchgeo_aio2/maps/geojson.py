@@ -64,8 +64,6 @@ def copy(header: Header, path: Path, changes: Changes) -> None:
                     text = with_member(text, ['properties', origin], '"given"')
                 lead, comma = comma + lead, ','
             elif role == FEATURES_END:
-                if removed and position != header.count:
-                    raise ValueError('some of its `features` are not features')
                 highest = max(highest, highest_id(pa.array(ids, pa.string())))
                 for number, (properties, geometry) in enumerate(_new(header, changes), highest + 1):
                     file.write(

@@ -73,8 +73,10 @@ def pieces(path: str) -> Iterator[Piece]:
                 if scanner.match(_CLOSING):
                     break
                 piece = Piece(FEATURE, gap, *scanner.value())
-                if isinstance(piece.value, dict):  # GDAL skips all else too.
-                    yield piece
+                # GDAL would skip it in silence, so training would lack what a copy has.
+                if not isinstance(piece.value, dict) or piece.value.get('type') != 'Feature':
+                    raise ValueError(f'a feature lacks "type": "Feature": {piece.text[:60]!r}')
+                yield piece
             yield Piece(FEATURES_END, gap + ']')
         yield Piece(None, scanner.text[scanner.at :] + file.read())
 
