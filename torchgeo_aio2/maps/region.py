@@ -56,10 +56,9 @@ class Region:
         return np.nan_to_num(cells).clip(1, self.CELLS + 2).astype(int)
 
     def may_meet(self, bounds: np.ndarray) -> np.ndarray:
-        """Quickly rule out most of the ``(N, 4)`` bounds that meet no box; NaN may meet one."""
+        """Quickly rule out most of the ``(N, 4)`` bounds that meet no box."""
         (x0, y0, x1, y1), sums = (self._cells(bounds) - [1, 1, 0, 0]).T, self._sums
-        taken = sums[x1, y1] - sums[x0, y1] - sums[x1, y0] + sums[x0, y0]
-        return (taken > 0) | np.isnan(bounds[:, 0])
+        return sums[x1, y1] - sums[x0, y1] - sums[x1, y0] + sums[x0, y0] > 0
 
     def meets(self, shapes: np.ndarray) -> np.ndarray:
         """Return the positions of the shapes whose bounds meet a box."""

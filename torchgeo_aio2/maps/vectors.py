@@ -26,7 +26,7 @@ from ..files import existing
 from . import gdal, geoparquet, wkb
 from .geometry import LINEAR, POLYGONAL, polygonal
 from .region import Region, boxes_of
-from .tables import Batch, Header, decoded, flat, free_name
+from .tables import Batch, Header, flat, free_name
 
 log = logging.getLogger(__name__)
 #: The formats that can be written, by suffix.
@@ -145,7 +145,7 @@ class Layer:
             return self.header.extent
         low = high = np.full(2, np.nan)
         for keys, table in self.batches([]):
-            bounds = shapely.bounds(self._shapes(keys, table[self.header.geometry]))
+            bounds = self._bounds(keys, table)
             low = np.fmin.reduce(np.vstack([low, bounds[:, :2]]))
             high = np.fmax.reduce(np.vstack([high, bounds[:, 2:]]))
         return (*low, *high)
@@ -163,27 +163,31 @@ class Layer:
         """
         header, crs = self.header, self.crs_in_use
         region = Region.around(near, crs, header.extent)
-        frames = []
+        parts = []
         for keys, table in self.batches(columns, bbox=region.bounds if region else None):
-            rows = np.arange(len(keys))
-            if region:
-                rows = rows[region.may_meet(wkb.quick_bounds(table[header.geometry]))]
-            shapes = self._shapes(keys[rows], table[header.geometry].take(rows))
-            if region:
-                hits = region.meets(shapes)
-                rows, shapes = rows[hits], shapes[hits]
-            others = [name for name in table.column_names if name != header.geometry]
-            if header.id == 'fid':  # Only a key with a name of its own tells the user something.
-                others = [name for name in others if name != 'fid']
-            attributes = {
-                name if name != 'geometry' else free_name(name, others, '_given'): (
-                    pd.arrays.ArrowExtensionArray(flat(decoded(table[name]).take(rows)))
-                )
-                for name in (others if columns is None else columns)
-            }
-            frames.append(pd.DataFrame(attributes | {'geometry': shapes}, keys[rows]))
-        frame = pd.concat(frames).sort_index()
-        return GeoDataFrame(frame, geometry=GeoSeries(frame['geometry'], crs=crs))
+            near_by = region.may_meet(self._bounds(keys, table)) if region else None
+            table = table.add_column(0, '', [keys])
+            parts.append(table if near_by is None else table.filter(near_by))
+        table = pa.concat_tables(parts)
+        keys, table = table[0].to_numpy(), table.remove_column(0)
+        shapes = self._shapes(keys, table[header.geometry])
+        if columns is None:
+            # Only a key with a name of its own tells the user something.
+            skipped = {header.geometry, 'fid'} if header.id == 'fid' else {header.geometry}
+            columns = [name for name in table.column_names if name not in skipped]
+        names = {name: name for name in columns}
+        if 'geometry' in names:
+            names['geometry'] = free_name('geometry', columns, '_given')
+        cells = {new: pd.arrays.ArrowExtensionArray(flat(table[n])) for n, new in names.items()}
+        frame = GeoDataFrame(cells, keys, geometry=GeoSeries(shapes, keys, crs))
+        return (frame.iloc[region.meets(shapes)] if region else frame).sort_index()
+
+    def _bounds(self, keys: np.ndarray, table: pa.Table) -> np.ndarray:
+        column = table[self.header.geometry]
+        bounds = wkb.quick_bounds(column)
+        rest = np.isnan(bounds[:, 0])
+        bounds[rest] = shapely.bounds(self._shapes(keys[rest], column.filter(rest)))
+        return bounds
 
     def _shapes(self, keys: np.ndarray, column: pa.ChunkedArray) -> np.ndarray:
         with self.reading():
