@@ -91,9 +91,9 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command('merge', _merge, 'write the given labels with accepted additions').add_argument
     add('gpkg', metavar='GPKG', help='a reviewed corrections.gpkg')
-    add('--output', required=True, help='a new .gpkg, .geojson or .parquet file')
+    add('--output', required=True, help='a new .gpkg, .geojson, .fgb or .parquet file')
     add('--min-score', type=float, help='also take pending additions with at least this score')
-    add('--labels', help='the given vector file, if it has moved since the export')
+    add('--labels', help='the given vector file if it has moved, or a newer version of it')
 
     add = command('drop', _drop, 'leave objects out of labels, for experiments').add_argument
     add('labels', metavar='LABELS', help='a vector file, or a mask file or folder')

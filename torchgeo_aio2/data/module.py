@@ -90,7 +90,7 @@ class SceneDataModule(GeoDataModule):
                 labels the default is their hull, widened by a patch.
             complete_areas: Polygons known to be fully labelled. Nothing is added there, and
                 validation prefers them.
-            reviews: Reviewed GeoPackages of earlier rounds, oldest first.
+            reviews: Reviewed GeoPackages, in any order. The rounds that belong with them count too.
             val_images: Images to validate on; default blocks held out of the images.
             val_labels: Their labels; default the training labels.
             val_fraction: The share of blocks to hold out; 0 for no validation.
