@@ -26,7 +26,7 @@ from torchgeo_aio2.methods.evidence import Evidence
 from torchgeo_aio2.methods.losses import SegmentationLoss
 from torchgeo_aio2.methods.o2c import missed_objects
 from torchgeo_aio2.methods.rule import Rule
-from torchgeo_aio2.tasks.settings import Settings
+from torchgeo_aio2.methods.settings import Settings
 
 from .speed.timing import race
 

@@ -6,6 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .callbacks.export import ExportCorrections as ExportCorrections
+    from .callbacks.predict import WritePredictions as WritePredictions
+    from .callbacks.warmup import find_nearest_checkpoint as find_nearest_checkpoint
     from .data.demo import DemoDataModule as DemoDataModule
     from .data.domains import DomainsDataModule as DomainsDataModule
     from .data.module import SceneDataModule as SceneDataModule
@@ -15,12 +18,10 @@ if TYPE_CHECKING:
     from .methods.o2c import online_object_correction as online_object_correction
     from .methods.teacher import MeanTeacherWrapper as MeanTeacherWrapper
     from .methods.triggers import ACTTracker as ACTTracker
+    from .models.predictor import Predictor as Predictor
     from .tasks.aio2 import AIO2Segmentation as AIO2Segmentation
     from .tasks.cct import CCTSegmentation as CCTSegmentation
     from .tasks.domains import MultiDomainCCTSegmentation as MultiDomainCCTSegmentation
-    from .tasks.export import ExportCorrections as ExportCorrections
-    from .tasks.predict import WritePredictions as WritePredictions
-    from .tasks.rewind import find_nearest_checkpoint as find_nearest_checkpoint
 
 # Names load on first use, because importing TorchGeo takes seconds.
 _HOMES = {
@@ -29,14 +30,15 @@ _HOMES = {
     'CCTSegmentation': 'tasks.cct',
     'DemoDataModule': 'data.demo',
     'DomainsDataModule': 'data.domains',
-    'ExportCorrections': 'tasks.export',
+    'ExportCorrections': 'callbacks.export',
     'InputError': 'errors',
     'MeanTeacherWrapper': 'methods.teacher',
     'MultiDomainCCTSegmentation': 'tasks.domains',
+    'Predictor': 'models.predictor',
     'SceneDataModule': 'data.module',
     'WithUnlabelled': 'data.paired',
-    'WritePredictions': 'tasks.predict',
-    'find_nearest_checkpoint': 'tasks.rewind',
+    'WritePredictions': 'callbacks.predict',
+    'find_nearest_checkpoint': 'callbacks.warmup',
     'online_object_correction': 'methods.o2c',
     'smoothness_map': 'methods.cct.features',
 }

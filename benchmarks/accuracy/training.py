@@ -15,7 +15,7 @@ from torchgeo_aio2 import (
 )
 from torchgeo_aio2.methods.losses import probabilities
 from torchgeo_aio2.methods.metrics import class_scores, confusion_matrix
-from torchgeo_aio2.tasks.checkpoints import load_checkpoint
+from torchgeo_aio2.models.checkpoints import load_checkpoint
 
 from .datasets import DUBAI, few_chips, splits, spoilt
 
@@ -193,13 +193,17 @@ def train(run, method, protocol, split, work):
     if isinstance(settings.get('trigger'), float):  # A share of the run.
         settings['trigger'] = round(settings['trigger'] * epochs)
     task = with_network(task_class, protocol, run.weights)(**settings)
-    data, scored = modules(run, protocol, split, work, task.wants_unlabelled)
+    data, scored = modules(run, protocol, split, work, task.cct is not None)
     watch = Watch(scored)
     chosen = fit(task, data, epochs, work, watch, 10 * run.watched)
     result = {'student': iou(task, task.model, scored), 'steps': watch.steps}
     if isinstance(task, AIO2Segmentation):
         teacher = iou(task, task.teacher, scored)
-        result |= {'teacher': teacher, 'start': task.resume_epoch, 'reason': task.phase.reason}
+        result |= {
+            'teacher': teacher,
+            'start': task.resume_epoch,
+            'reason': task.schedule.phase.reason,
+        }
     if run.watched:
         result |= {'curve': watch.curve, 'chosen': chosen}
     if run.method == 'uncorrected' and task.binary:

@@ -108,6 +108,9 @@ def pixelwise(image, valid):
     return torch.cat([0 * image[:, :1], (image[:, :2] - 140) / 9], 1).softmax(1)
 
 
+pixelwise.classes = 'abc'
+
+
 @settings(max_examples=12)
 @given(
     seed=st.integers(0, 10**6),
@@ -138,9 +141,7 @@ def test_any_tiling_equals_the_whole_scene_at_once(
         (ground,) = SceneDataModule(images, labels).search_grounds
         first = ground.grids[0]
         known = given_polygons(ground, first, background)
-        return Search(Tiler(pixelwise, 3, (patch, patch)), rule, options, first, known).run(
-            [ground]
-        )
+        return Search(Tiler(pixelwise, (patch, patch)), rule, options, first, known).run([ground])
 
     exact = search(f'{seed}/{cut}', patch, block, Options(0, 1, 0))
     scores = pixelwise(torch.from_numpy(image)[None].float(), None)
@@ -167,8 +168,9 @@ def test_blending_leaves_no_seam():
     def bad_edges(image, valid):
         return torch.nn.functional.pad(torch.ones(len(image), 1, 30, 30), (1, 1, 1, 1))
 
+    bad_edges.classes = 'a'
     ground = SceneDataModule(town()['images']).predict_ground
-    (block,) = Tiler(bad_edges, 1, (32, 32)).blocks(ground)
+    (block,) = Tiler(bad_edges, (32, 32)).blocks(ground)
     assert block.scores[0, 1:-1, 1:-1].min() > 0.75
 
 

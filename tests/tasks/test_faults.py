@@ -48,6 +48,8 @@ def watch_lines(on_line):
 
     watched = (
         f'{SOURCE}/tasks/',
+        f'{SOURCE}/callbacks/',
+        f'{SOURCE}/models/checkpoints.py',
         f'{SOURCE}/files.py',
         f'{SOURCE}/audit/review.py',
         f'{SOURCE}/maps/geopackage.py',

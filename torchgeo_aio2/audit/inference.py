@@ -1,6 +1,6 @@
 """Running a network over imagery of any size: overlapping tiles, blended block by block."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import batched
 from typing import NamedTuple
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, distributed
 from tqdm import tqdm
 
+from ..data.adapters import Data
 from ..data.boxes import Box
 from ..data.ground import Ground
 from ..data.process import world_and_rank
 from ..errors import InputError
+from ..models.predictor import Predictor
 
 BLOCK = 1024
 #: Tiles that a later block needs again are kept up to this many bytes.
@@ -43,19 +45,21 @@ class Tiler:
     """Tiled inference.
 
     Attributes:
-        network: From raw images ``(B, C, H, W)`` and their valid pixels ``(B, H, W)`` to
-            probabilities ``(B, num_classes, H, W)``, all on the CPU.
-        num_classes: The number of classes, the background included.
+        predictor: The network.
         shape: A tile's height and width.
         batch_size: Tiles in a batch.
         overlap: The share of a tile that it has in common with the next.
     """
 
-    network: Callable[[Tensor, Tensor], Tensor]
-    num_classes: int
+    predictor: Predictor
     shape: tuple[int, int]
     batch_size: int = 16
     overlap: float = 0.25
+
+    @property
+    def num_classes(self) -> int:
+        """The number of classes, the background included."""
+        return len(self.predictor.classes)
 
     def blocks(self, ground: Ground, margin: int = 0, title: str = 'Predicting') -> Iterator[Block]:
         """Yield all blocks of a ground. Ranks share the work, and only the first gets results."""
@@ -95,7 +99,7 @@ class Tiler:
         for batch in batched([t for t in tiles if (number, t) not in kept], self.batch_size):
             images = np.stack([image[t.within(whole)] for t in batch]).astype(np.float32)
             valids = np.stack([valid[t.within(whole)] for t in batch])
-            scores = self.network(torch.from_numpy(images), torch.from_numpy(valids))
+            scores = self.predictor(torch.from_numpy(images), torch.from_numpy(valids)).cpu()
             if not scores.sum().isfinite():
                 raise InputError(
                     'The network has diverged: it predicts NaN. Use an earlier checkpoint.'
@@ -130,3 +134,17 @@ class Tiler:
         """List where the tiles that reach into a span start; the last ends with the grid."""
         stride, last = max(1, side - int(self.overlap * side)), max(0, size - side)
         return [start for start in (*range(0, last, stride), last) if low - side < start < high]
+
+
+def check_overlap(overlap: float) -> float:
+    """Refuse an overlap that is no usable share of a tile."""
+    if not 0 <= overlap <= 0.75:
+        raise InputError(f'overlap={overlap} must be from 0 to 0.75.')
+    return overlap
+
+
+def sliding_window(predictor: Predictor, data: Data, overlap: float) -> Tiler:
+    """Run a Predictor with a data module's patch and batch size."""
+    if not (data.is_raw or predictor.profile.raw):  # The module may do more than subtract a mean.
+        predictor.normalise = data.normalise  # type: ignore[union-attr]
+    return Tiler(predictor, data.shape, data.batch_size, overlap)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import blake2s
 from itertools import groupby
@@ -19,8 +19,10 @@ from ..data.grids import Grid
 from ..data.ground import Ground
 from ..data.shapes import Shapes
 from ..files import atomic, free_name
+from ..maps.codes import small_block_cache
 from ..maps.legend import IGNORE, UNMAPPED
-from .inference import BLOCK, Block
+from ..models.networks import CLASSES
+from .inference import BLOCK, Tiler
 
 #: The tag in which a raster records the imagery that it was made from.
 SOURCE_TAG = 'AIO2_SOURCE'
@@ -64,6 +66,7 @@ def _cog(path: Path, grid: Grid, count: int, dtype: Any, nodata: float) -> Itera
     height, width = grid.box.shape
     with (
         atomic(path) as final,
+        small_block_cache(),
         warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning),
     ):
         draft = final.with_suffix('.draft')
@@ -107,15 +110,11 @@ def _codes(classes: list[dict[str, Any]]) -> tuple[np.ndarray, int]:
     return np.array(ids + [nodata] * (256 - len(ids)), dtype), nodata
 
 
-def write_predictions(
-    blocks: Iterable[Block],
-    grids: Sequence[Grid],
-    classes: list[dict[str, Any]],
-    binary: bool,
-    folder: Path,
-) -> list[Path]:
+def write_predictions(window: Tiler, ground: Ground, folder: Path) -> list[Path]:
     """Write ``<name>_classes.tif`` and ``<name>_probabilities.tif`` for each mosaic."""
     written: list[Path] = []
+    grids, classes, blocks = ground.grids, window.predictor.classes, window.blocks(ground)
+    binary = window.predictor.channels[CLASSES] == 1
     (codes, nodata), names, shown = _codes(classes), stems(grids), classes[int(binary) :]
     for number, own in groupby(blocks, lambda block: block.grid):
         grid = grids[number]
@@ -126,11 +125,11 @@ def write_predictions(
         ):
             soft.descriptions = tuple(row['name'] for row in shown)
             for block in own:
-                window = block.core.window(grid.box)
+                place = block.core.window(grid.box)
                 winners = np.where(block.valid, block.scores.max(0).indices.numpy(), IGNORE)
-                hard.write(codes[winners], 1, window=window)
+                hard.write(codes[winners], 1, window=place)
                 scores = block.scores[int(binary) :].numpy()
-                soft.write(np.where(block.valid, scores, np.float32('nan')), window=window)
+                soft.write(np.where(block.valid, scores, np.float32('nan')), window=place)
     return written
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,13 @@ from geopandas import GeoDataFrame
 
 from ..data.boxes import Box
 from ..data.grids import Grid
-from ..data.ground import Ground
 from ..data.masks import MaskLabels
 from ..data.shapes import Shapes, reprojected
+from ..data.subject import Subject
 from ..data.vectors import VectorLabels
 from ..errors import InputError
 from ..files import staging
 from ..maps import geopackage, qgis
-from ..maps.copying import check_readable
 from ..maps.geometry import polygonal
 from ..maps.overlap import alike, covered, overlaps
 from ..maps.rounds import Series, find_series, reference
@@ -38,36 +36,6 @@ log = logging.getLogger(__name__)
 
 #: In pixel space each image needs its own layers, so a project shows only this many.
 MAX_VIEWS = 100
-
-
-@dataclass
-class Subject:
-    """What a round is about. Making one refuses labels that would fail after training.
-
-    Attributes:
-        grounds: The imagery and labels to search.
-        backdrop: The imagery as files, for QGIS.
-        classes: The ``id``, ``name`` and label ``value`` of each class.
-        reviews: The review files whose verdicts count.
-        decided: Their accepted and rejected additions, with the class in ``number``.
-    """
-
-    grounds: list[Ground]
-    backdrop: Sequence[Grid]
-    classes: list[dict[str, Any]]
-    reviews: Sequence[str] = ()
-    decided: GeoDataFrame | None = None
-
-    def __post_init__(self) -> None:
-        # Training reads only the outlines and classes; an export and a merge read everything.
-        for ground in self.grounds:
-            if isinstance(ground.labels, VectorLabels):
-                check_readable(ground.labels.layer)
-
-    @property
-    def grids(self) -> list[Grid]:
-        """All grids; results are in the first one's CRS."""
-        return [grid for ground in self.grounds for grid in ground.grids]
 
 
 def export_round(

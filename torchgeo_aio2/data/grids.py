@@ -10,7 +10,8 @@ from affine import Affine
 from geopandas import GeoSeries
 from pyproj import CRS
 
-from ..maps.geometry import moved, touching
+from ..maps.codes import small_block_cache
+from ..maps.geometry import ground_area, moved, touching
 from .boxes import Box
 from .scenes import PIXEL_SPACE, Scene
 
@@ -51,6 +52,12 @@ class Grid:
         across, down, _ = self.transform.column_vectors
         return math.hypot(*across), math.hypot(*down)
 
+    @property
+    def pixel_area(self) -> float | None:
+        """A pixel's area on the ground in square metres, if there is a CRS."""
+        whole = GeoSeries(self.outlines([self.box]), crs=self.crs)
+        return float(ground_area(whole)[0] / self.box.area) if self.crs else None
+
     def outlines(self, boxes: Sequence[Box]) -> np.ndarray:
         """Return boxes as polygons in the grid's CRS, with vertices enough to reproject."""
         polygons = shapely.box(*np.array(boxes).reshape(-1, 4).T)
@@ -75,6 +82,7 @@ class Grid:
             covered[(box & self.boxes[i]).within(box)] = True
         return covered
 
+    @small_block_cache()
     def read(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
         """Return pixels, ``(C, H, W)`` and 0 where invalid, and which are valid, ``(H, W)``."""
         image, valid = np.zeros((self.count, *box.shape), self.dtype), np.zeros(box.shape, bool)

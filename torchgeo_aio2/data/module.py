@@ -15,15 +15,18 @@ from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
 from ..maps.legend import IGNORE, Legend
+from ..stock_task import CheckStockTask
 from .dataset import SceneDataset
 from .grids import make_grids
 from .ground import Ground
 from .plot import plot_sample
 from .process import global_seed
+from .profile import DataProfile
 from .samplers import Augment, LatticePatches, RandomPatches
 from .scenes import Scene, require_alike
 from .sources import Sources
 from .split import Split, split
+from .subject import Subject
 from .summary import describe
 from .survey import survey
 from .tags import read_tags
@@ -41,6 +44,10 @@ MAX_BATCH_PIXELS = 1 << 28
 
 class SceneDataModule(GeoDataModule):
     """Imagery with vector labels or masks, read exactly on the imagery's own pixel grid."""
+
+    is_raw = has_scenes = True
+    #: What a task of ours has asked for; see :func:`request_samples`.
+    request: str | None = None
 
     def __init__(
         self,
@@ -233,11 +240,6 @@ class SceneDataModule(GeoDataModule):
         """Whether the training labels are polygons rather than masks."""
         return isinstance(self.training_ground.labels, VectorLabels)
 
-    @property
-    def band_names(self) -> list[str]:
-        """The description, file name or colour of each band of the training imagery."""
-        return list(self.scenes('images')[0].band_names)
-
     @cached_property
     def fingerprint(self) -> str:
         """A digest that changes with the imagery, labels and verdicts, but not with their paths."""
@@ -250,11 +252,27 @@ class SceneDataModule(GeoDataModule):
         digest.update(repr([(block.grid, block.box) for block in self.split.validation]).encode())
         return digest.hexdigest()
 
-    def num_bands(self, stage: str) -> int:
-        """Return the number of bands that a stage, once set up, serves."""
-        others = {'test': self.test_dataset, 'predict': self.predict_dataset}
-        dataset = others.get(stage, self.train_dataset)
-        return dataset.ground.grids[0].count  # type: ignore[union-attr]
+    def profile(self, stage: str) -> DataProfile:
+        """Describe the data of one of the Trainer's stages, or of ``export``."""
+        named = {'test': 'test_ground', 'predict': 'predict_ground'}
+        grid = getattr(self, named.get(stage, 'training_ground')).grids[0]
+        facts: dict[str, Any] = {'band_names': list(grid.scenes[0].band_names)}
+        if stage != 'predict':
+            facts |= {'classes': self.legend.table(), 'class_index': self.legend.index}
+        if stage in ('fit', 'export'):
+            facts |= {'has_background': self.vector_labels, 'reviewed': bool(self.sources.reviews)}
+        if stage == 'fit':
+            facts |= {'value_range': self.split.value_range, 'fingerprint': self.fingerprint}
+            facts |= {'mean': self.mean.tolist(), 'std': self.std.tolist()}
+            facts |= {'resolution': (area := grid.pixel_area) and area**0.5}
+        return DataProfile(raw=True, in_channels=grid.count, **facts)
+
+    def subject(self, classes: list[dict[str, Any]], ignore_index: int | None) -> Subject:
+        """Return what an export searches."""
+        grounds, sources = self.search_grounds, self.sources
+        decided = sources.decided(self.legend) if sources.reviews else None
+        grids = [grid for ground in grounds for grid in ground.grids]
+        return Subject(grounds, grids, classes, sources.reviews, decided)
 
     @cached_property
     def split(self) -> Split:
@@ -285,8 +303,12 @@ class SceneDataModule(GeoDataModule):
         for argument in ('predict_images', 'test_images') if stage == 'fit' else ():
             if getattr(self, argument):  # Better refused now than after the training.
                 self.scenes(argument)
-        if self.trainer is not None and not self._task_normalises:
-            self._check_stock_task(self.trainer.lightning_module.hparams)
+        if self.trainer is not None and self.request is None:
+            sizes = {'in_channels': len(self.split.mean), 'num_classes': len(self.legend.names)}
+            self.trainer.callbacks.append(CheckStockTask(ignore_index=IGNORE, **sizes))  # type: ignore[attr-defined]
+
+    def teardown(self, stage: str) -> None:
+        self.request = None
 
     def _setup_training(self) -> None:
         ground, parts = self.training_ground, self.split
@@ -310,8 +332,7 @@ class SceneDataModule(GeoDataModule):
             self.val_sampler = LatticePatches(ground.grids, boxes, self.shape)  # type: ignore[assignment]
 
     def _setup_unlabelled(self) -> None:
-        task = self.trainer.lightning_module if self.trainer else None
-        if not getattr(task, 'wants_unlabelled', task is None and self.unlabelled_images):
+        if not (self.request == 'raw+unlabelled' if self.trainer else self.unlabelled_images):
             if self.unlabelled_images:
                 raise InputError(
                     'unlabelled_images needs CCTSegmentation, or `cct` on AIO2Segmentation.'
@@ -349,33 +370,17 @@ class SceneDataModule(GeoDataModule):
         """Return the validation loader, or none if no ground is held out."""
         return [] if self.val_dataset is None else super().val_dataloader()
 
-    @property
-    def _task_normalises(self) -> bool:
-        return self.trainer is not None and hasattr(self.trainer.lightning_module, 'parts')
-
-    def _check_stock_task(self, settings: Any) -> None:
-        self.split  # noqa: B018 - the statistics are needed at every stage.
-        needed = {'ignore_index': IGNORE, 'in_channels': len(self.mean)}
-        if settings.get('task') == 'multiclass':
-            needed['num_classes'] = len(self.legend.names)
-        for name, value in needed.items():
-            if settings.get(name, value) != value:
-                raise InputError(
-                    f'{name}={settings[name]} does not fit the data. Set it to {value}.'
-                )
-        if settings.get('loss') in ('bce', 'jaccard'):
-            raise InputError(
-                f"TorchGeo's loss={settings['loss']!r} learns from ignored pixels. Use ce, dice or "
-                'focal, or AIO2Segmentation with `trigger: never`.'
-            )
-
     def on_after_batch_transfer(self, batch: Sample, dataloader_idx: int) -> Sample:
         """Normalise for tasks that do not keep the band statistics themselves."""
-        if self.trainer is None or self._task_normalises:
+        if self.trainer is None or self.request:
             return batch
         image: Tensor = batch['image']
         mean, std = (values.to(image)[:, None, None] for values in (self.mean, self.std))
         return batch | {'image': (image - mean) / std * batch['mask_valid'][:, None]}
+
+    def raw_images(self, image: Tensor) -> Tensor:
+        """Return samples' images with the files' own values, as they are."""
+        return image
 
     def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:
         """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from matplotlib.figure import Figure
 from torchgeo.datamodules import BaseDataModule
 from torchgeo.datasets.utils import Sample
@@ -16,6 +15,9 @@ from .unlabelled import UnlabelledDataset
 
 class WithUnlabelled(BaseDataModule):
     """Any TorchGeo data module, with unlabelled imagery that it normalises as its own."""
+
+    #: What a task of ours has asked for; see :func:`request_samples`.
+    request: str | None = None
 
     def __init__(
         self,
@@ -47,9 +49,7 @@ class WithUnlabelled(BaseDataModule):
         self.labelled.trainer = self.trainer
         self.labelled.setup(stage)
         if stage == 'fit':
-            if not getattr(
-                self.trainer and self.trainer.lightning_module, 'wants_unlabelled', True
-            ):
+            if self.request == 'raw':
                 raise InputError(
                     'WithUnlabelled needs CCTSegmentation, or `cct` on AIO2Segmentation.'
                 )
@@ -82,10 +82,7 @@ class WithUnlabelled(BaseDataModule):
         valid = treated['mask'].flatten(0, -3) != 0
         return {
             'labelled': self.on_after_batch_transfer(batch['labelled'], dataloader_idx),
-            'unlabelled': {
-                'image': torch.where(valid[:, None], treated['image'], 0),
-                'counted': valid,
-            },
+            'unlabelled': {'image': treated['image'], 'mask_valid': valid},
         }
 
     def plot(self, sample: Sample) -> Figure | None:

@@ -21,6 +21,7 @@ class Split:
         held: The ground that training must not see.
         mean: Each band's mean on the training ground.
         std: Each band's deviation there.
+        value_range: The lowest and the highest value there.
         nodata: The share of nodata there.
     """
 
@@ -30,6 +31,7 @@ class Split:
     held: Shapes | None
     mean: np.ndarray
     std: np.ndarray
+    value_range: list[float]
     nodata: float
 
 

@@ -1,8 +1,10 @@
 """A stock TorchGeo data module's datasets, seen as ground that can be searched and mapped."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from affine import Affine
 from rasterio.windows import Window
 from torch import Tensor
+from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets import ChesapeakeCVPR, GeoDataset, RasterDataset
 
 from ..errors import InputError
@@ -18,7 +21,9 @@ from ..maps.legend import IGNORE, UNMAPPED
 from .boxes import Box
 from .grids import Grid, make_grids
 from .ground import Ground
+from .profile import DataProfile
 from .scenes import Place, Scene, find_scenes
+from .subject import Subject
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,59 @@ class StockLabels:
                 mask = self.prepare(torch.from_numpy(mask).long()).numpy()
                 classes[part.within(box)] = np.where((mask >= 0) & (mask < UNMAPPED), mask, IGNORE)
         return classes
+
+
+class StockData:
+    """Gives any other data module, or none, the interface of a SceneDataModule."""
+
+    is_raw = False
+
+    def __init__(self, data: Any) -> None:
+        self.data, self.has_scenes = data, isinstance(data, GeoDataModule)
+        size = getattr(data, 'patch_size', 0)
+        self.shape: Any = (size, size) if isinstance(size, int) else tuple(size)
+        self.batch_size: int = getattr(data, 'batch_size', 1)
+
+    def profile(self, stage: str) -> DataProfile:
+        """Describe the data, of which only the normalisation is known."""
+        if not hasattr(self.data, 'mean'):
+            return DataProfile()
+        mean, std = (torch.as_tensor(v).flatten().tolist() for v in (self.data.mean, self.data.std))
+        return DataProfile(mean=mean, std=std)
+
+    def raw_images(self, image: Tensor) -> Tensor:
+        """Undo the module's normalisation of images, ``(B, C, H, W)``."""
+        mean, std = (torch.as_tensor(v).to(image) for v in (self.data.mean, self.data.std))
+        return image * std.reshape(-1, 1, 1) + mean.reshape(-1, 1, 1)
+
+    def normalise(self, image: Tensor, valid: Tensor) -> Tensor:
+        """Treat images, ``(B, C, H, W)``, as the module does when it predicts."""
+        image = self._treated(image, torch.zeros_like(valid, dtype=torch.long))['image']
+        return image.flatten(1, -3).contiguous(memory_format=torch.channels_last)
+
+    def _treated(self, image: Tensor, mask: Tensor) -> dict[str, Tensor]:
+        data = copy(self.data)  # It chooses its transforms by asking its trainer for the stage.
+        stages = dict.fromkeys(['training', 'validating', 'sanity_checking', 'testing'], False)
+        data.trainer = SimpleNamespace(predicting=True, **stages)
+        return data.on_after_batch_transfer({'image': image, 'mask': mask}, 0)
+
+    @property
+    def predict_ground(self) -> Ground:
+        """The imagery to predict on."""
+        return stock_ground(self.data, ['predict'])
+
+    def subject(self, classes: list[dict[str, Any]], ignore_index: int | None) -> Subject:
+        """Return what an export searches."""
+
+        def prepare(mask: Tensor) -> Tensor:
+            image = torch.zeros(1, ground.grids[0].count, *mask.shape)
+            mask = self._treated(image, mask[None])['mask'].flatten(0, -3)[0].long()
+            return mask if ignore_index is None else mask.masked_fill(mask == ignore_index, IGNORE)
+
+        parts = ('train', 'val', 'predict')
+        ground = stock_ground(self.data, parts, StockLabels(prepare))
+        scenes = [s for file in image_files(self.data, parts) for s in find_scenes(file, 'images')]
+        return Subject([ground], make_grids(scenes) if scenes else [], classes)
 
 
 def stock_ground(data: Any, parts: Sequence[str], labels: StockLabels | None = None) -> Ground:

@@ -141,8 +141,8 @@ def outline(ground: Ground, blocks: Sequence[Block]) -> Shapes:
 
 def band_statistics(
     ground: Ground, blocks: Sequence[Block]
-) -> tuple[np.ndarray, np.ndarray, float] | None:
-    """Return each band's mean and deviation, and the share of nodata, from evenly spread blocks."""
+) -> tuple[np.ndarray, np.ndarray, list[float], float] | None:
+    """Sample evenly spread blocks: band means, deviations, the value range, the share of nodata."""
     bands = ground.grids[0].count
     budget = STATISTICS_PIXELS * 4 // max(4, bands)
     step = -(-sum(block.box.area for block in blocks) // budget)
@@ -155,5 +155,7 @@ def band_statistics(
         if count := sum(sample.shape[1] for sample in samples):
             mean = sum(sample.sum(1, dtype=float) for sample in samples) / count
             variance = sum(np.square(s - mean[:, None]).sum(1) for s in samples) / count
-            return mean, np.where(variance > 0, np.sqrt(variance), 1), 1 - count / covered
+            ends = sorted(float(end) for s in samples if s.size for end in (s.min(), s.max()))
+            std = np.where(variance > 0, np.sqrt(variance), 1)
+            return mean, std, [ends[0], ends[-1]], 1 - count / covered
     return None

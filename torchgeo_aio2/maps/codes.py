@@ -4,12 +4,15 @@ import atexit
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from rasterio.windows import Window
 
@@ -20,9 +23,16 @@ COLOUR = 1 << 24
 #: The code of a pixel that its file marks as nodata.
 NODATA = -1
 
-# GDAL's default, 5% of the machine's memory, would be filled by each worker.
-if 'GDAL_CACHEMAX' not in os.environ:
-    rasterio.env.set_gdal_config('GDAL_CACHEMAX', 256 << 20)
+
+@contextmanager
+def small_block_cache() -> Iterator[None]:
+    """Limit GDAL's cache meanwhile: each worker would fill its default, 5% of the memory."""
+    before = get_gdal_config('GDAL_CACHEMAX')
+    set_gdal_config('GDAL_CACHEMAX', before if 'GDAL_CACHEMAX' in os.environ else 256 << 20)
+    try:
+        yield
+    finally:
+        set_gdal_config('GDAL_CACHEMAX', before)
 
 
 def open_raster(path: Path) -> rasterio.DatasetReader:
@@ -62,6 +72,7 @@ def palette(raster: rasterio.DatasetReader) -> np.ndarray | None:
     return _pack(np.array(list(raster.colormap(1).values()), np.int32).T)
 
 
+@small_block_cache()
 def read_codes(
     path: Path, window: Window | None = None, by_colour: bool = False, keep: frozenset = frozenset()
 ) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Training on incomplete labels with AIO2."""
 
-import logging
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, fields
@@ -12,31 +11,25 @@ from torch import Tensor, distributed, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchgeo.datasets.utils import Sample
 
-from ..data.module import SceneDataModule
+from ..callbacks.best import SCORE, BestCheckpoint
+from ..callbacks.schedule import CorrectionSchedule, EpochSummary
+from ..errors import InputError
 from ..maps.legend import IGNORE
+from ..methods import metrics
 from ..methods.calibration import Calibration
+from ..methods.cct.unlabelled import CCTSettings
 from ..methods.evidence import Evidence, Need
 from ..methods.losses import probabilities
-from ..methods.metrics import (
-    class_scores,
-    confusion_matrix,
-    omission_proof_score,
-    predicted_classes,
-)
 from ..methods.o2c import Missed, missed_objects
 from ..methods.rule import Conflict, Rule
+from ..methods.settings import Base, Network, Settings, Trigger
 from ..methods.targets import Boundary
 from ..methods.teacher import MeanTeacherWrapper
-from .base import BaseSegmentation, streams
-from .best import SCORE, BestCheckpoint
-from .checkpoints import KEY
-from .consistency import CCTSettings, Consistency
-from .phase import Phase
-from .running import plain
-from .schedule import Schedule
-from .settings import Base, Network, Settings, Trigger
+from ..models.checkpoints import KEY, own_state
+from .base import BaseSegmentation
+from .batches import fixed_batches, streams
+from .checks import check_finite
 
-log = logging.getLogger(__name__)
 SETTINGS = [field.name for field in fields(Settings)]
 
 
@@ -107,21 +100,19 @@ class AIO2Segmentation(BaseSegmentation):
         arguments = locals()
         self.given = {n: _plain(n, arguments[n]) for n in SETTINGS if arguments[n] is not None}
         self.settings = Settings(**self.given)
-        self.phase = Phase()
-        self.cct = None if cct is False else CCTSettings.of({} if cct is True else cct)
+        self.cct, self.schedule = CCTSettings.of(cct), CorrectionSchedule()
         super().__init__(**kwargs)
-        self._apply_settings({'background_class': 0} if self.binary else {})
-        self.schedule = Schedule(self)
+        self._inherit({'background_class': 0} if self.binary else {})
 
     @property
     def o2c_active(self) -> bool:
         """Whether the labels are being corrected."""
-        return self.phase.start is not None
+        return self.resume_epoch is not None
 
     @property
     def resume_epoch(self) -> int | None:
         """The number of warm-up epochs after which correction began, if it has."""
-        return self.phase.start
+        return self.schedule.phase.start
 
     @property
     def teacher(self) -> nn.Module:
@@ -129,11 +120,7 @@ class AIO2Segmentation(BaseSegmentation):
         return self.mean_teacher.teacher
 
     @property
-    def searcher(self) -> str:
-        return 'mean_teacher.teacher'
-
-    @property
-    def predictor(self) -> nn.Module:
+    def predicting_network(self) -> nn.Module:
         return self.teacher if self.settings.predict_with == 'teacher' else self.model
 
     @property
@@ -142,68 +129,54 @@ class AIO2Segmentation(BaseSegmentation):
         return self.settings.rule(self.num_classes, self.hparams['ignore_index'])
 
     @property
-    def has_rule(self) -> bool:
-        """Whether the settings say what may be added; plain training needs no rule."""
-        settings = self.settings
-        return settings.background_class is not None or settings.classes_to_correct is not None
-
-    @property
     def need(self) -> Need:
         """How much correcting each class needs; as if half were missing, unless it is measured."""
         if self.settings.o2c_confident:
             return self.evidence.need
         return Need(*torch.ones(2, self.num_classes, device=self.device))
 
-    def _apply_settings(self, inherited: dict[str, Any]) -> None:
-        self.settings = Settings(**asdict(self.settings) | inherited | self.given)
-        self.mean_teacher.alpha = self.settings.alpha
+    def _inherit(self, settings: dict[str, Any]) -> None:
+        """Take settings from the data or a checkpoint, where none were given."""
+        self.settings = Settings(**asdict(self.settings) | settings | self.given)
+        self.schedule.settings = self.settings
         self.hparams.update(asdict(self.settings))
-        if self.has_rule and (self.binary or 'num_classes' not in self._left_out):
-            self.rule.check(self.num_classes)
 
     def use_arguments(self, arguments: dict[str, Any]) -> None:
         super().use_arguments(arguments)
-        if self.cct and (cct := arguments.get('cct', False)) is not False:
-            self.consistency.settings = self.cct = CCTSettings.of({} if cct is True else cct)
-
-    def calibrated(self, logits: Tensor) -> Tensor:
-        return self.calibration.apply_to(logits) if self.settings.o2c_confident else logits
+        self.cct = CCTSettings.of(self.hparams['cct'])
 
     def build_modules(self) -> None:
-        super().build_modules()
+        if self.settings.has_rule:
+            self.rule.check(self.num_classes)
         self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
         self.calibration = Calibration(self.num_classes)
         self.evidence = Evidence(self.num_classes)
-        if self.cct:
-            self.consistency = Consistency(self, self.cct, self.settings.background_class or 0)
+        super().build_modules()
 
     def configure_callbacks(self) -> list[Callback]:
-        if self.trainer.state.fn == 'fit':
-            BestCheckpoint.join(self.trainer)
-        return super().configure_callbacks()
+        if self.trainer.state.fn != 'fit':
+            return super().configure_callbacks()
+        BestCheckpoint.join(self.trainer)
+        present = self.schedule in self.trainer.callbacks  # type: ignore[attr-defined]
+        return super().configure_callbacks() + [self.schedule] * (not present)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        data = self.datamodule
-        has_background = stage == 'fit' and isinstance(data, SceneDataModule) and data.vector_labels
-        self._apply_settings({'background_class': 0} if has_background else {})
+        self._inherit({'background_class': 0} if self.data_profile.has_background else {})
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        self.schedule.begin()
+        if self.schedule not in self.trainer.callbacks:  # type: ignore[attr-defined]
+            raise InputError('configure_callbacks must also return the callbacks of its parent.')
+        self.mean_teacher.alpha = self.settings.alpha
         self.calibration.forget(keep=self.rule.classes if self.o2c_active else ())
         # A fixed sample gives a smooth curve, and a sixth of an epoch adds a twentieth to it.
-        self._probe = self.sample_batches(
-            int(min(16, max(2, self.trainer.num_training_batches // 6)))
+        self._probe = fixed_batches(
+            self, int(min(16, max(2, self.trainer.num_training_batches // 6)))
         )
-        self._begin_epoch()
+        self.on_train_epoch_start()  # Lightning skips it when it resumes inside an epoch.
 
     def on_train_epoch_start(self) -> None:
-        super().on_train_epoch_start()
-        self.schedule.before_epoch()
-        self._begin_epoch()
-
-    def _begin_epoch(self) -> None:
         self._added = torch.zeros(2, self.num_classes, dtype=torch.long, device=self.device)
         self._matrix = self._added.new_zeros(self.num_classes + 1, self.num_classes)
         live = self.teacher if self.settings.correct_model == 'teacher' else self.model
@@ -215,10 +188,10 @@ class AIO2Segmentation(BaseSegmentation):
         """Teach the student the given labels and, after the trigger, the objects that they miss."""
         batch, unlabelled = streams(batch)
         x, labels = self.inputs(batch), self.given_labels(batch)
-        logits = self.model(x)
-        target, weight = (
-            self.correct(x, logits, labels, batch) if self.o2c_active else (labels, None)
-        )
+        logits = self.class_logits(self.model, x)
+        target, weight = labels, None
+        if self.o2c_active:
+            target, weight = self.correct(x, logits, labels, batch)
         loss = self.total_loss(logits, labels, target, weight, unlabelled)
         self.log_training(loss, logits, labels)
         return loss
@@ -236,7 +209,7 @@ class AIO2Segmentation(BaseSegmentation):
             batch: The whole batch.
         """
         (network,), rule, settings = self._corrector, self.rule, self.settings
-        output = logits if network is self.model else network(x)
+        output = logits if network is self.model else self.class_logits(network, x)
         if network is self.teacher:
             self._count(output, labels)
         scores, missed = self._search(output, labels, batch, self.calibration, self.evidence)
@@ -272,36 +245,36 @@ class AIO2Segmentation(BaseSegmentation):
         if not (self.schedule.warming_up and isinstance(scheduler, ReduceLROnPlateau)):
             super().lr_scheduler_step(scheduler, metric)
 
-    def on_validation_start(self) -> None:
-        super().on_validation_start()
-        self.schedule.before_validation()
+    def predicted_logits(self, batch: Sample) -> Tensor:
+        logits = super().predicted_logits(batch)
+        return self.calibration.apply_to(logits) if self.settings.o2c_confident else logits
 
     def on_validation_epoch_end(self) -> None:
         own = cast(Tensor, self.val_metrics.matrix)
         matrix = self.trainer.strategy.reduce(own.clone(), reduce_op='sum')
-        score = omission_proof_score(matrix[:-1], self.settings.background_class)
+        score = metrics.omission_proof_score(matrix[:-1], self.settings.background_class)
         self.log(SCORE, score, prog_bar=True)
         super().on_validation_epoch_end()
 
-    def on_train_epoch_end(self) -> None:
-        super().on_train_epoch_end()
+    def summarise_epoch(self) -> EpochSummary:
+        """Score the teacher, and log what was added; the schedule calls this at an epoch's end."""
+        check_finite(self.model, self.current_epoch)
         if self.trainer.world_size > 1:  # Each rank's buffers have seen its own patches.
             for buffer in self.buffers():
                 distributed.broadcast(buffer, 0)
         iou, chance, predicted = self._score_teacher()
         objects, pixels = self.trainer.strategy.reduce(self._added, reduce_op='sum').tolist()
         values, trust = {'train_teacher_iou': iou}, self.need.trust.tolist()
-        for c in self.rule.classes if self.has_rule else ():
+        for c in self.rule.classes if self.settings.has_rule else ():
             name = self.class_table[c]['name']
             values |= {f'added_objects/{name}': objects[c], f'added_pixels/{name}': pixels[c]}
             values[f'added_trust/{name}'] = trust[c]
         self.log_dict({k: float(v) for k, v in values.items()}, sync_dist=True)
-        self.schedule.after_epoch(iou, chance, predicted, objects, trust)
+        return EpochSummary(iou, chance, predicted, objects, trust)
 
     def _count(self, logits: Tensor, labels: Tensor) -> None:
-        self._matrix += confusion_matrix(
-            predicted_classes(logits), labels, self.num_classes, IGNORE
-        )
+        predicted = metrics.predicted_classes(logits)
+        self._matrix += metrics.confusion_matrix(predicted, labels, self.num_classes, IGNORE)
 
     @torch.no_grad()
     def _score_teacher(self) -> tuple[float, float, float]:
@@ -310,49 +283,44 @@ class AIO2Segmentation(BaseSegmentation):
         for batch in () if self._matrix.any() else self._probe:
             batch = self.transfer_batch_to_device(batch, self.device, 0)
             with self.trainer.precision_plugin.forward_context():
-                self._count(self.teacher(self.inputs(batch)), self.given_labels(batch))
+                logits = self.class_logits(self.teacher, self.inputs(batch))
+            self._count(logits, self.given_labels(batch))
         matrix = self.trainer.strategy.reduce(self._matrix, reduce_op='sum')[:-1].cpu()
-        classes = list(self.rule.classes if self.has_rule else range(self.num_classes))
+        classes = list(self.rule.classes if self.settings.has_rule else range(self.num_classes))
         shares = matrix / matrix.sum().clamp_min(1)
         scored = [c for c in classes if matrix[c].any()] or classes
-        iou, chance = (
-            class_scores(matrix)['JaccardIndex'][scored].mean(),
-            shares[scored].sum(1).mean(),
-        )
-        return float(iou), float(chance), float(shares[:, classes].sum())
+        iou = metrics.class_scores(matrix)['JaccardIndex'][scored].mean()
+        return float(iou), float(shares[scored].sum(1).mean()), float(shares[:, classes].sum())
 
     def on_train_end(self) -> None:
-        self.schedule.end()
         self._probe = []
 
     def further_panels(self, batch: Sample) -> dict[str, Tensor]:
-        if not self.has_rule:
+        if not self.settings.has_rule:
             return {}
-        logits, labels = self.teacher(self.inputs(batch)), self.given_labels(batch)
+        logits = self.class_logits(self.teacher, self.inputs(batch))
         # Copies, or validation labels would steer the training.
-        _, missed = self._search(
-            logits, labels, batch, *deepcopy((self.calibration, self.evidence))
-        )
+        estimators = deepcopy((self.calibration, self.evidence))
+        _, missed = self._search(logits, self.given_labels(batch), batch, *estimators)
         return {'additions': (missed.added.long() - 1).clamp_min(0)}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         # The command line lets a checkpoint's hyperparameters override the user's.
         settings = {name: checkpoint['hyper_parameters'].pop(name) for name in SETTINGS}
-        checkpoint[KEY] |= {'settings': settings, 'phase': asdict(self.phase)}
-        self.schedule.note_checkpoint()
+        # Beside them, for load_from_checkpoint and weights-only files know of no callbacks.
+        checkpoint.get('callbacks', {}).pop(self.schedule.state_key, None)
+        checkpoint[KEY] |= {'settings': settings, 'phase': self.schedule.state_dict()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        state = own_state(checkpoint)
+        if 'phase' not in state:
+            raise InputError('The checkpoint is of a CCT task. Start from it with `weights`.')
+        self._inherit({k: v for k, v in state['settings'].items() if v is not None})
         super().on_load_checkpoint(checkpoint)
-        state = checkpoint[KEY]
-        saved = plain({k: v for k, v in state['settings'].items() if v is not None})
-        self._apply_settings({k: v for k, v in state['settings'].items() if v is not None})
-        self.changes = [*self.changes, *(k for k, v in self.given.items() if v != saved.get(k))]
-        self.phase = Phase(**deepcopy(state['phase']))
-        trigger = self.settings.trigger
-        later = isinstance(trigger, int) and trigger > len(self.phase.curve)
-        if trigger != state['settings']['trigger'] and (trigger == 'never' or later):
-            self.phase.start = None
+        self.schedule.load_state_dict(state['phase'])
+        if 'trigger' in self.changes:
+            self.schedule.follow_new_trigger()
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -6,8 +6,11 @@ from typing import Any
 
 from lightning import LightningModule, Trainer
 
+from ..callbacks.trainers import config_saver
 from ..errors import InputError
-from .trainers import config_saver
+
+#: The arguments that are taken from the data or the checkpoint if they are None.
+SIZES = ('in_channels', 'num_classes')
 
 
 def resumes(trainer: Trainer) -> bool:
@@ -36,7 +39,3 @@ def given_arguments(trainer: Trainer, task: LightningModule) -> dict[str, Any]:
     for name, value in arguments.items():  # So that the run's config.yaml tells the truth.
         used[name] = value
     return arguments
-
-
-#: The arguments that are taken from the data or the checkpoint if they are None.
-SIZES = ('in_channels', 'num_classes')

@@ -1,34 +1,63 @@
-"""The losses, metrics and steps that our segmentation tasks share."""
+"""The base of our segmentation tasks."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from lightning import Callback
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
 from torchgeo.datasets.utils import Sample
+from torchgeo.tasks import SemanticSegmentation
+from torchvision.models._api import WeightsEnum
 
+from ..callbacks.trainers import progress
+from ..data.adapters import Data, adapt, request_samples
+from ..data.profile import DataProfile
 from ..errors import InputError
 from ..maps.legend import IGNORE
+from ..methods.cct.features import with_features
+from ..methods.cct.unlabelled import CCTSettings, UnlabelledLoss
 from ..methods.losses import LossName, SegmentationLoss, probabilities
-from .agreement import ARCHITECTURE, cannot_change
-from .batches import fixed_batches
-from .consistency import Consistency
+from ..models.checkpoints import DATA, class_table, save_for_torchgeo
+from ..models.networks import CLASSES, band_values, make_network, normalise, split_outputs
+from ..models.predictor import Predictor
+from ..models.weights import find_weights, load_weights, normalisation_for
+from . import checks, hooks
+from .arguments import SIZES, resumes
 from .metrics import Scores
-from .network import NetworkTask
 from .pictures import log_picture
 
-#: The arguments, besides the settings of correction, that may differ from a checkpoint's.
-ADJUSTABLE = (
-    *('lr', 'patience', 'loss', 'class_weights', 'pos_weight', 'ignore_index', 'labels'),
-    *('cct', 'consistency_weight', 'ramp_up', 'abce', 'weak_weight', 'background_class'),
-)
+#: The attributes that exist once the network is built.
+BUILT = {'model', 'profile', 'channels', 'band_mean', 'band_std'}
+BUILT |= {'mean_teacher', 'calibration', 'evidence', 'consistency'}
 
 
-class BaseSegmentation(NetworkTask):
-    """TorchGeo's segmentation task, made safe for ignored pixels and raw imagery."""
+class BaseSegmentation(SemanticSegmentation):
+    """TorchGeo's segmentation task, made safe for ignored pixels and raw imagery.
 
+    The network is built once: from the data's profile when ``fit`` starts, from a checkpoint's
+    when one is loaded, or from the arguments alone if it is used before either.
+    """
+
+    #: The data that the network was built for.
+    profile: DataProfile
+    #: The number of channels of each of the network's outputs.
+    channels: dict[str, int]
+    band_mean: Tensor
+    band_std: Tensor
+    #: The settings of a task that learns from unlabelled imagery too, and its auxiliary decoders.
+    cct: CCTSettings | None = None
+    consistency: UnlabelledLoss
+    #: Whether the learning rate falls to 0 over the run. A task with a teacher has no need.
+    anneals = False
+    #: What differs from the checkpoint that was loaded.
+    changes: Sequence[str] = ()
+    #: The Trainer's call that is under way.
+    stage: str | None = None
     picture_tag, log_prefix = 'image/0', ''
-    #: Present in a task that learns from unlabelled imagery too.
-    consistency: Consistency
 
     def __init__(
         self,
@@ -51,34 +80,88 @@ class BaseSegmentation(NetworkTask):
             compile_network: Whether to train through torch.compile.
             **kwargs: The other arguments of TorchGeo's SemanticSegmentation.
         """
-        if kwargs.get('task') == 'multilabel':
-            raise InputError('task=multilabel is not supported. Use binary or multiclass.')
-        super().__init__(
-            in_channels=in_channels,  # type: ignore[arg-type]
-            loss=loss,  # type: ignore[arg-type]
-            ignore_index=ignore_index,
-            patience=patience,  # type: ignore[arg-type]
-            **kwargs,
-        )
-        self.compile_network, self.arguments = compile_network, kwargs
+        own: Any = {'in_channels': in_channels, 'loss': loss, 'patience': patience}
+        super().__init__(ignore_index=ignore_index, **own, **kwargs)
+        self.compile_network, self._lr_given = compile_network, 'lr' in kwargs
+        self.connect(None)
+        self.register_state_dict_pre_hook(hooks.require_network)
+        self.register_load_state_dict_pre_hook(hooks.require_network)
 
-    def use_arguments(self, arguments: dict[str, Any]) -> None:
-        """Put a user's arguments in the place of a checkpoint's."""
-        for name in arguments.keys() - {*ADJUSTABLE, *ARCHITECTURE}:
-            raise cannot_change(name, arguments[name], self.hparams.get(name))
-        self.hparams.update(arguments)
-        self.configure_losses()
+    @property
+    def binary(self) -> bool:
+        """Whether the network has one logit, for the object class."""
+        return self.hparams['task'] == 'binary'
+
+    @property
+    def num_classes(self) -> int:
+        """The number of classes, the background included."""
+        return self.hparams['num_classes'] or 2
+
+    @property
+    def class_table(self) -> list[dict[str, Any]]:
+        """The ``id`` on export, ``name`` and label ``value`` of each class."""
+        return class_table(self.hparams, self.profile)
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """The segmentation tasks that this one consists of, by the name of their domain."""
+        return {'': self}
+
+    @property
+    def predicting_network(self) -> nn.Module:
+        """The network that validates, tests and predicts."""
+        return self.model
+
+    # Building the network.
+
+    @property
+    def is_built(self) -> bool:
+        """Whether the network exists yet."""
+        return 'profile' in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in BUILT and not self.is_built:
+            if self.stage in ('validate', 'test', 'predict'):
+                raise InputError('Give --ckpt_path: without it the network is untrained.')
+            self._build(DataProfile())
+            return getattr(self, name)
+        return super().__getattr__(name)
+
+    def configure_models(self) -> None:
+        """Check the arguments; the network waits until the data's bands and classes are known."""
+        checks.check_task(self.hparams)
+
+    def configure_outputs(self) -> dict[str, int]:
+        """Name the network's outputs, with the number of channels of each."""
+        return {CLASSES: 1 if self.binary else self.num_classes}
+
+    def build_network(self) -> nn.Module:
+        """Return a new network; override it to train an architecture of your own."""
+        return make_network(self.hparams, self.channels, imagenet=self.weights is True)
+
+    def build_modules(self) -> None:
+        """Create the modules that go with the network."""
+        if self.cct:
+            background = self.hparams['background_class'] or 0
+            self.consistency = UnlabelledLoss(
+                self.model, self.channels[CLASSES], self.cct, background
+            )
+
+    def _build(self, profile: DataProfile) -> None:
+        settings, weights = self.hparams, find_weights(self.weights)
+        usual = weights.meta.get('in_chans', 3) if isinstance(weights, WeightsEnum) else 3
+        bands = settings['in_channels'] = settings['in_channels'] or profile.in_channels or usual
+        found = settings['num_classes'] or len(profile.classes or 'ab')
+        settings['num_classes'] = None if self.binary else found
+        self.profile, self.channels = profile, self.configure_outputs()
+        self.register_buffer('band_mean', torch.zeros(bands))
+        self.register_buffer('band_std', torch.ones(bands))
+        self.model = self.build_network().to(memory_format=torch.channels_last)
+        if not isinstance(weights, bool):
+            load_weights(self.model, weights)
+        self.build_modules()
         self.configure_metrics()
-
-    @property
-    def wants_unlabelled(self) -> bool:
-        """Whether the task learns from unlabelled imagery too."""
-        return hasattr(self, 'consistency')
-
-    @property
-    def searcher(self) -> str:
-        """The name of the submodule that an export searches with."""
-        return 'model'
+        self.train(self.training)
 
     def configure_losses(self) -> None:
         """Initialize the loss."""
@@ -95,24 +178,130 @@ class BaseSegmentation(NetworkTask):
             scores = Scores(f'{stage}_', self.num_classes, self.binary, self.hparams['labels'])
             setattr(self, f'{stage}_metrics', scores)
 
+    # Joining a Trainer, its data and its checkpoint.
+
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        return hooks.parameters(self, recurse)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return hooks.configure_optimizers(self)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return hooks.configure_callbacks(self)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        hooks.save_checkpoint(self, checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        hooks.load_checkpoint(self, checkpoint)
+
+    def use_arguments(self, arguments: dict[str, Any]) -> None:
+        """Put a user's arguments in the place of those that Lightning took from a checkpoint."""
+        checks.check_adjustable(arguments, self.hparams)
+        self.hparams.update(arguments)
+        self.configure_losses()
+
+    def connect(self, datamodule: Any) -> None:
+        """Tell a data module, before its ``setup``, which samples this task takes."""
+        request_samples(datamodule, unlabelled=self.cct is not None)
+        self.datamodule = datamodule
+        self.data: Data = adapt(datamodule)
+        #: The profile of that data, once it is set up.
+        self.data_profile = DataProfile()
+
     def setup(self, stage: str) -> None:
-        """Prepare the training, and check the settings against the classes."""
-        super().setup(stage)
-        if stage == 'fit' and self.wants_unlabelled:
-            self.consistency.setup(self)
-        if stage == 'fit' and self.compile_network:
-            # In place, so that checkpoints keep their names.
-            for name in {'model', self.searcher}:
-                self.get_submodule(name).compile()
-        for name in ('labels', 'class_weights'):
-            values = self.hparams[name]
-            allowed = (
-                (self.num_classes, 1) if self.binary and name == 'labels' else (self.num_classes,)
-            )
-            if values is not None and len(values) not in allowed:
-                raise InputError(
-                    f'{name} has {len(values)} entries for {self.num_classes} classes.'
-                )
+        """Build the network for the data, unless a checkpoint is about to."""
+        self.stage, self.data_profile = stage, self.data.profile(stage)
+        if resumes(self.trainer) or not (self.is_built or stage == 'fit'):
+            return
+        if stage == 'fit' and not (self.is_built and self.profile.in_channels):
+            self._start_from(self.data_profile)
+        self._prepare()
+
+    def _start_from(self, profile: DataProfile) -> None:
+        weights = find_weights(self.weights)
+        checks.check_new_run(self.hparams, weights, profile)
+        mean, std = normalisation_for(weights, profile)
+        if not self.is_built:
+            self._build(profile)
+        self.profile = replace(profile, in_channels=len(self.band_mean))
+        if profile.raw:
+            self.band_mean, self.band_std = mean, std
+
+    def restore(self, facts: dict[str, Any], arguments: dict[str, Any]) -> list[str]:
+        """Take a checkpoint's part for this task, and name what has changed since.
+
+        Args:
+            facts: What :meth:`data_facts` returned.
+            arguments: The task's arguments at that time.
+        """
+        if not self._lr_given:
+            self.hparams['lr'] = arguments.get('lr', self.hparams['lr'])
+        self.hparams.update({name: self.hparams[name] or facts[name] for name in SIZES})
+        changes = checks.changed_arguments(self.hparams, arguments)
+        profile, data = DataProfile.from_state_dict(facts), self.data_profile
+        if not self.is_built:
+            self.weights = None
+            self._build(profile)
+        self.profile = profile
+        if self.stage:
+            self._prepare()
+        differs = profile.fingerprint != data.fingerprint if profile.fingerprint else data.reviewed
+        return changes + [DATA] * (self.stage == 'fit' and differs)
+
+    def _prepare(self) -> None:
+        checks.check_data(self.hparams, self.profile, self.data_profile)
+        checks.check_patches(self.model, self.hparams, self.data, self.trainer)
+        if self.stage != 'fit':
+            return
+        self.profile = replace(self.profile, fingerprint=self.data_profile.fingerprint)
+        if self.cct:
+            unlabelled = getattr(self.datamodule, 'unlabelled', None)
+            checks.check_unlabelled(unlabelled is not None or self.datamodule is None)
+            # DDP wants a gradient for every trainable parameter.
+            has_tags = bool(getattr(unlabelled, 'tags', None))
+            self.consistency.auxiliary.classifier.requires_grad_(has_tags)
+        if self.compile_network:  # In place, so that checkpoints keep their names.
+            for network in (self.model, getattr(self, 'teacher', self.model)):
+                network.compile()
+
+    def teardown(self, stage: str) -> None:
+        self.stage = None
+
+    def data_facts(self) -> dict[str, Any]:
+        """Return what the data has told the task, for a checkpoint."""
+        sizes = {name: self.hparams[name] for name in SIZES}
+        return self.profile.state_dict() | sizes | {'channels': self.channels}
+
+    def to_predictor(self, state: dict[str, Tensor] | None = None, **settings: Any) -> Predictor:
+        """Return a Predictor with a copy of this task's weights.
+
+        Args:
+            state: Another state dict of this task to take them from.
+            **settings: Settings to override, such as ``predict_with``.
+        """
+        network, settings = self.model, {**self.hparams, **settings}
+        return Predictor(network, state or self.state_dict(), settings, self.profile, self.channels)
+
+    def save_network(self, path: str | Path) -> None:
+        """Save the predicting network alone, as a checkpoint of TorchGeo's SemanticSegmentation.
+
+        That task does not normalise: apply the file's ``band_mean`` and ``band_std`` first.
+        """
+        save_for_torchgeo(
+            path, self.predicting_network, self.hparams, self.band_mean, self.band_std
+        )
+
+    # From a batch to logits.
+
+    def inputs(self, batch: Sample) -> Tensor:
+        """Return a batch's normalised images, ``(B, C, H, W)``."""
+        image, own, data = batch['image'].flatten(1, -3), self.profile, self.data_profile
+        if own.raw and data.mean and not data.raw:  # Trained on the other kind of data module.
+            image = self.data.raw_images(image)
+        elif data.raw and own.mean and not own.raw:
+            image = (image - band_values(own.mean, image)) / band_values(own.std, image)
+        return normalise(image, batch.get('mask_valid'), self.band_mean, self.band_std)
 
     def given_labels(self, batch: Sample) -> Tensor:
         """Return a batch's ``(B, H, W)`` labels, with 255 for all that are ignored."""
@@ -120,38 +309,45 @@ class BaseSegmentation(NetworkTask):
         ignored = self.hparams['ignore_index']
         return mask if ignored in (None, IGNORE) else mask.masked_fill(mask == ignored, IGNORE)
 
-    def check_labels(self, labels: Tensor) -> None:
-        """Refuse classes that the network lacks; this waits for the device."""
-        low, high = labels.masked_fill(labels == IGNORE, 0).aminmax()
-        if low < 0 or high >= self.num_classes:
-            raise InputError(
-                f'The masks hold class {int(low if low < 0 else high)}, but the task has classes 0 '
-                f'to {self.num_classes - 1}. Use task: multiclass with num_classes={int(high) + 1} '
-                'or more, or set ignore_index.'
-            )
+    def class_logits(self, network: nn.Module, x: Tensor) -> Tensor:
+        """Run a network on normalised images, and return its output for the classes."""
+        return split_outputs(network(x), self.channels)[CLASSES]
 
-    def sample_batches(self, count: int) -> list[Sample]:
-        """Return a fixed, checked sample of training batches."""
-        batches = fixed_batches(self.trainer, self.seed or 0, count)
-        for batch in batches:
-            self.inputs(batch)
-            self.check_labels(self.given_labels(batch))
-        return batches
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the logits, ``(B, C, H, W)``, of images as the data module serves them."""
+        x = normalise(x.flatten(1, -3), None, self.band_mean, self.band_std)
+        return self.class_logits(self.predicting_network, x)
+
+    def predicted_logits(self, batch: Sample) -> Tensor:
+        """Return the logits by which a batch is validated, tested or predicted."""
+        return self.class_logits(self.predicting_network, self.inputs(batch))
+
+    # The steps.
 
     def total_loss(
-        self,
-        logits: Tensor,
-        labels: Tensor,
-        target: Tensor,
-        weight: Tensor | None,
-        unlabelled: Sample | None,
+        self, logits: Tensor, labels: Tensor, target: Tensor, weight: Tensor | None, unlabelled: Any
     ) -> Tensor:
-        """Return the loss against a weighted target, plus that on unlabelled images if wanted."""
-        if not self.wants_unlabelled:
+        """Return the supervised loss, plus that on unlabelled images if the task has one.
+
+        Args:
+            logits: The student's output for the classes, ``(B, C, H, W)``.
+            labels: The given labels, ``(B, H, W)``.
+            target: What is taught: labels, or distributions ``(B, C, H, W)``.
+            weight: Each pixel's weight, ``(B, H, W)``.
+            unlabelled: A batch of unlabelled images.
+        """
+        if not self.cct:
             return self.criterion(logits, target, weight)
-        if (hard := self.consistency.pixel_weight(self, logits, labels)) is not None:
-            weight = hard if weight is None else weight * hard
-        return self.criterion(logits, target, weight) + self.consistency(self, unlabelled)
+        done = progress(self.trainer, self.global_step, 1)
+        loss = self.criterion(logits, target, self.consistency.weigh(weight, logits, labels, done))
+        checks.check_unlabelled(unlabelled is not None)
+        x = self.inputs(unlabelled)
+        z, output = with_features(self.model, self.consistency.auxiliary.tap, x)
+        scores = probabilities(split_outputs(output.detach(), self.channels)[CLASSES])
+        unsupervised, terms = self.consistency(z, scores, unlabelled, done)
+        for name, value in terms.items():
+            self.log(f'train_{name}', value, batch_size=len(x))
+        return loss + unsupervised
 
     def log_training(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
         """Record a training step; its metrics are against the given labels."""
@@ -161,29 +357,24 @@ class BaseSegmentation(NetworkTask):
         if self.train_metrics.update_count % 10 == 1:  # type: ignore[operator]
             self.trainer.progress_bar_metrics[f'{self.log_prefix}train_loss'] = loss.item()
 
+    def on_train_start(self) -> None:
+        validates = self.trainer.enable_validation and any(self.trainer.num_val_batches)
+        if self.hparams['patience'] is not None and not validates:
+            raise InputError('patience needs validation data. Give some, or leave patience out.')
+
     def on_train_epoch_end(self) -> None:
         """Log the metrics, and stop before a checkpoint could keep a diverged network."""
-        self.check_finite()
+        checks.check_finite(self.model, self.current_epoch)
         if self.train_metrics.update_called:
             super().on_train_epoch_end()
 
-    def check_finite(self) -> None:
-        """Refuse to go on with NaN in the student."""
-        if not torch.stack([p.sum() for p in self.model.parameters()]).isfinite().all():
-            raise InputError(
-                f'Training diverged in epoch {self.current_epoch + 1}. Lower lr, and resume from '
-                'the last checkpoint or start again.'
-            )
-
     def _evaluate(self, batch: Sample, stage: str) -> Tensor:
-        labels = self.given_labels(batch)
-        self.check_labels(labels)
-        logits = self.calibrated(self.predictor(self.inputs(batch)))
+        logits, labels = self.predicted_logits(batch), self.given_labels(batch)
+        checks.check_labels(labels, self.num_classes)
         getattr(self, f'{stage}_metrics').update(logits, labels)
         counted = int((labels != IGNORE).flatten(1).any(1).sum())
-        self.log(
-            f'{stage}_loss', self.criterion(logits, labels), batch_size=counted, sync_dist=True
-        )
+        loss = self.criterion(logits, labels)
+        self.log(f'{stage}_loss', loss, batch_size=counted, sync_dist=True)
         return logits
 
     def validation_step(self, batch: Sample, batch_idx: int, dataloader_idx: int = 0) -> None:
@@ -200,16 +391,10 @@ class BaseSegmentation(NetworkTask):
         self, batch: Sample, batch_idx: int, dataloader_idx: int = 0
     ) -> dict[str, Tensor | None]:
         """Return ``probabilities`` and the batch's ``bounds``, ``transform`` and ``window``."""
-        logits = self.calibrated(self.predictor(self.inputs(batch)))
-        scores = probabilities(logits)[:, int(self.binary) :]
+        scores = probabilities(self.predicted_logits(batch))[:, int(self.binary) :]
         places = {name: batch.get(name) for name in ('bounds', 'transform', 'window')}
         return {'probabilities': scores, **places}
 
     def further_panels(self, batch: Sample) -> dict[str, Tensor]:
         """Return more class maps to draw beside a batch's labels and prediction."""
         return {}
-
-
-def streams(batch: Any) -> tuple[Sample, Sample | None]:
-    """Part a training batch into its labelled images and its unlabelled ones, if any."""
-    return (batch['labelled'], batch['unlabelled']) if 'labelled' in batch else (batch, None)

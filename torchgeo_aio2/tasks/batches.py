@@ -1,61 +1,48 @@
-"""Making a run repeatable, and a fixed sample of its training batches."""
+"""Training batches: their two streams, and a fixed sample of them."""
 
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
-from lightning import Trainer
-from lightning.fabric.utilities.data import _set_sampler_epoch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader
 from torchgeo.datasets.utils import Sample
 
-
-def seed_epoch(trainer: Trainer, seed: int, first: bool) -> None:
-    """Make an epoch's random numbers depend on (seed, epoch, rank), and not on a restart."""
-    entropy = np.random.SeedSequence([seed, trainer.current_epoch, trainer.global_rank])
-    torch.manual_seed(int(entropy.generate_state(1)[0]))
-    if first:  # Lightning opened the loader before it told the samplers the epoch.
-        iter(trainer.fit_loop._data_fetcher)  # type: ignore[arg-type]
+from ..callbacks.resume import ExactResume
+from ..callbacks.trainers import find_callback
+from .checks import check_labels
 
 
-def finish_epoch(checkpoint: dict[str, Any]) -> None:
-    """Mark the epoch at whose end a checkpoint was saved as complete.
-
-    With ``max_steps``, Lightning would otherwise resume by ending that epoch a second time.
-    """
-    loop = checkpoint.get('loops', {}).get('fit_loop')
-    if (
-        loop
-        and (epochs := loop['epoch_progress'])['current']['processed']
-        > epochs['current']['completed']
-    ):
-        for counts in epochs.values():
-            counts['completed'] = counts['processed']
-        batches = loop['epoch_loop.batch_progress']
-        batches |= {'current': dict.fromkeys(batches['current'], 0), 'is_last_batch': False}
+def streams(batch: Any) -> tuple[Sample, Sample | None]:
+    """Part a training batch into its labelled images and its unlabelled ones, if any."""
+    return (batch['labelled'], batch['unlabelled']) if 'labelled' in batch else (batch, None)
 
 
-def fixed_batches(trainer: Trainer, seed: int, count: int) -> list[Sample]:
-    """Draw the same training batches whenever a run starts or resumes; they stay on the CPU."""
+def fixed_batches(task: Any, count: int) -> list[Sample]:
+    """Draw and check the same training batches whenever a run starts or resumes, on the CPU."""
+    trainer, source = task.trainer, task.datamodule or task
     loader: Any = trainer.train_dataloader
-    loader = loader['labelled'] if isinstance(loader, dict) else loader
+    direct = loader = loader['labelled'] if isinstance(loader, dict) else loader
+    indexed = isinstance(loader, DataLoader) and hasattr(loader.dataset, '__len__')
+    if indexed and (loader.num_workers or loader.pin_memory):  # Starting workers would cost more.
+        direct = DataLoader(
+            loader.dataset, batch_sampler=loader.batch_sampler, collate_fn=loader.collate_fn
+        )
     with isolate_rng():
-        torch.manual_seed(seed + trainer.global_rank)
-        _set_sampler_epoch(loader, 0)
-        direct = loader
-        if (
-            isinstance(loader, DataLoader)
-            and (loader.num_workers or loader.pin_memory)
-            and hasattr(loader.dataset, '__len__')
-        ):
-            direct = DataLoader(
-                loader.dataset, batch_sampler=loader.batch_sampler, collate_fn=loader.collate_fn
-            )
+        torch.manual_seed(find_callback(trainer, ExactResume).seed + trainer.global_rank)
+        _set_epoch(loader, 0)
         batches = [
-            trainer.lightning_module._apply_batch_transfer_handler(batch, torch.device('cpu'))
+            source.on_after_batch_transfer(source.on_before_batch_transfer(batch, 0), 0)
             for batch in islice(direct, count)
         ]
-        _set_sampler_epoch(loader, trainer.current_epoch)
+        _set_epoch(loader, trainer.current_epoch)
+    for batch in batches:
+        task.inputs(batch)
+        check_labels(task.given_labels(batch), task.num_classes)
     return batches
+
+
+def _set_epoch(loader: Any, epoch: int) -> None:
+    for holder in (loader, getattr(loader, 'batch_sampler', loader)):
+        if hasattr(sampler := getattr(holder, 'sampler', holder), 'set_epoch'):
+            sampler.set_epoch(epoch)

@@ -6,15 +6,17 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import InputError
+from ..methods.cct.unlabelled import CCTSettings
 from ..methods.rule import Rule
-from .base import BaseSegmentation, streams
-from .consistency import CCTSettings, Consistency
+from .base import BaseSegmentation
+from .batches import fixed_batches, streams
 
 
 class CCTSegmentation(BaseSegmentation):
     """Semantic segmentation whose encoder also learns from imagery that has no labels."""
 
     anneals = True
+    cct: CCTSettings
 
     def __init__(
         self,
@@ -40,42 +42,33 @@ class CCTSegmentation(BaseSegmentation):
             **kwargs: The arguments of TorchGeo's SemanticSegmentation.
         """
         self.cct = CCTSettings(decoders, consistency_weight, ramp_up, abce, weak_weight)
-        self.background_class = background_class
         super().__init__(**kwargs)
+        self.hparams['background_class'] = background_class
 
     def use_arguments(self, arguments: dict[str, Any]) -> None:
         super().use_arguments(arguments)
         self.cct = replace(self.cct, **{k: v for k, v in arguments.items() if hasattr(self.cct, k)})
-        self.background_class = arguments.get('background_class', self.background_class)
-        self.consistency.settings = self.cct
-        self.consistency.auxiliary.background_class = self.background_class
 
     def build_modules(self) -> None:
+        if not 0 <= (background := self.hparams['background_class']) < self.num_classes:
+            raise InputError(f'background_class={background} must be below {self.num_classes}.')
         super().build_modules()
-        self.consistency = Consistency(self, self.cct, self.background_class)
 
     @property
     def rule(self) -> Rule:
         """What an export may add: any other class, over the background."""
-        skipped = (self.background_class, self.hparams['ignore_index'])
-        return Rule([c for c in range(self.num_classes) if c not in skipped], self.background_class)
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if not 0 <= self.background_class < self.num_classes:
-            raise InputError(
-                f'background_class={self.background_class} must be below {self.num_classes}.'
-            )
+        skipped = (self.hparams['background_class'], self.hparams['ignore_index'])
+        return Rule([c for c in range(self.num_classes) if c not in skipped], skipped[0])
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        self.sample_batches(2)
+        fixed_batches(self, 2)  # To refuse wrong bands or classes before the first step.
 
     def training_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """Teach the main decoder the labels, and the auxiliary ones the main one's predictions."""
         batch, unlabelled = streams(batch)
         labels = self.given_labels(batch)
-        logits = self.model(self.inputs(batch))
+        logits = self.class_logits(self.model, self.inputs(batch))
         loss = self.total_loss(logits, labels, labels, None, unlabelled)
         self.log_training(loss, logits, labels)
         return loss

@@ -1,35 +1,36 @@
 """Cross-consistency training of one encoder on several domains."""
 
+from collections.abc import Iterator
 from contextvars import Context
 from typing import Any
 
-from lightning.pytorch.strategies import DDPStrategy
+from lightning import Callback
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchgeo.datasets.utils import Sample
+from torchgeo.tasks import BaseTask
 
-from ..data.domains import DomainsDataModule
+from ..callbacks.lightning_internals import allow_unused_parameters
 from ..errors import InputError, listing
 from ..methods.cct.features import encoder_parameters
+from . import hooks
 from .cct import CCTSegmentation
-from .running import RunningTask
+
+#: The arguments that all domains must have in common.
+SHARED = {'model', 'backbone', 'num_filters', 'lr', 'patience'}
 
 
 class _Domain(CCTSegmentation):
     """One domain's task, which logs through the task that holds it."""
 
-    domain: str
-    holder: tuple[RunningTask]  # In a tuple, so that it is no submodule.
-
-    @property
-    def trainer_datamodule(self) -> Any:
-        return self.trainer.datamodule.domains[self.domain]  # type: ignore[attr-defined]
+    holder: tuple[BaseTask]  # In a tuple, so that it is no submodule.
 
     def log(self, name: str, *args: Any, **kwargs: Any) -> None:
         kwargs['add_dataloader_idx'] = False
         self.holder[0].log(self.log_prefix + name, *args, **kwargs)
 
 
-class MultiDomainCCTSegmentation(RunningTask):
+class MultiDomainCCTSegmentation(BaseTask):
     """One encoder; each domain has its own classes, main decoder and auxiliary decoders."""
 
     #: A subclass of it can override ``build_network``.
@@ -45,13 +46,7 @@ class MultiDomainCCTSegmentation(RunningTask):
             shared: The arguments of CCTSegmentation that hold for all, such as model and lr.
         """
         for name, own in domains.items():
-            if common := (own or {}).keys() & {
-                'model',
-                'backbone',
-                'num_filters',
-                'lr',
-                'patience',
-            }:
+            if common := (own or {}).keys() & SHARED:
                 raise InputError(f'domains.{name}: set {listing(common)} for all, under `shared`.')
         if not domains or any('.' in name for name in domains):
             raise InputError('domains needs one or more names, with no dot in them.')
@@ -63,7 +58,7 @@ class MultiDomainCCTSegmentation(RunningTask):
         for name, own in self.hparams['domains'].items():
             # In a new context, or the command line would give it this task's hyperparameters.
             task = self.domains[name] = Context().run(self.domain_class, **shared | (own or {}))
-            task.domain, task.holder = name, (self,)
+            task.holder = (self,)
             task.log_prefix, task.picture_tag = f'{name}/', f'{name}/image'
         self.tasks = nn.ModuleList(self.domains.values())
 
@@ -74,38 +69,49 @@ class MultiDomainCCTSegmentation(RunningTask):
     def _share_encoder(self) -> None:
         """Tie the weights. Batch-norm statistics, and a first layer of other bands, stay apart."""
         first, *others = self.domains.values()
+        if not first.is_built:
+            return
         for name in encoder_parameters(first.model, first.consistency.auxiliary.tap):
             owner, _, attribute = name.rpartition('.')
+            shared = first.model.get_parameter(name)
             for task in others:
-                if task.model.get_parameter(name).shape == first.model.get_parameter(name).shape:
-                    setattr(
-                        task.model.get_submodule(owner), attribute, first.model.get_parameter(name)
-                    )
+                if task.model.get_parameter(name).shape == shared.shape:
+                    setattr(task.model.get_submodule(owner), attribute, shared)
 
     @property
     def parts(self) -> dict[str, Any]:
         return self.domains
 
-    @property
-    def wants_unlabelled(self) -> bool:
-        """Every domain needs unlabelled imagery."""
-        return True
-
     def forward(self, x: Tensor, domain: str) -> Tensor:
         """Return the logits of one domain's classes for its raw images."""
         return self.domains[domain](x)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if not isinstance(data, DomainsDataModule) or data.domains.keys() != self.domains.keys():
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        return hooks.parameters(self, recurse)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return hooks.configure_optimizers(self)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return hooks.configure_callbacks(self)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        hooks.save_checkpoint(self, checkpoint)
+
+    def connect(self, datamodule: Any) -> None:
+        """Give each domain its data module."""
+        if getattr(datamodule, 'domains', {}).keys() != self.domains.keys():
             raise InputError(f'The data must be a DomainsDataModule of: {listing(self.domains)}.')
-        for task in self.domains.values():
+        self.datamodule = datamodule
+        for name, task in self.domains.items():
             task.trainer = self.trainer
+            task.connect(datamodule.domains[name])
+
+    def setup(self, stage: str) -> None:
+        for task in self.domains.values():
             task.setup(stage)
         self._share_encoder()
-        if isinstance(self.trainer.strategy, DDPStrategy):  # A step uses one domain's decoders.
-            self.trainer.strategy._ddp_kwargs['find_unused_parameters'] = True
+        allow_unused_parameters(self.trainer)  # A step uses one domain's decoders.
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
         """Take the domains in turn."""
@@ -114,7 +120,7 @@ class MultiDomainCCTSegmentation(RunningTask):
         return self.domains[name].training_step(batch[name], batch_idx)
 
     def _task(self, part: str, index: int) -> Any:
-        return self.domains[self.trainer.datamodule.having(part)[index]]  # type: ignore[attr-defined]
+        return self.domains[self.datamodule.having(part)[index]]
 
     def validation_step(self, batch: Sample, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._task('val', dataloader_idx).validation_step(batch, batch_idx)
@@ -130,7 +136,7 @@ class MultiDomainCCTSegmentation(RunningTask):
             task.on_train_epoch_end()
 
     def on_validation_epoch_end(self) -> None:
-        for name in self.trainer.datamodule.having('val'):  # type: ignore[attr-defined]
+        for name in self.datamodule.having('val'):
             self.domains[name].on_validation_epoch_end()
 
     def on_test_epoch_end(self) -> None:
@@ -138,5 +144,5 @@ class MultiDomainCCTSegmentation(RunningTask):
             task.on_test_epoch_end()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
+        hooks.load_checkpoint(self, checkpoint)
         self._share_encoder()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchgeo.models import get_weight
 from torchvision.models._api import WeightsEnum
 
+from ..data.profile import DataProfile
 from ..errors import InputError
 from ..files import local_path
 from .checkpoints import load_checkpoint
@@ -53,7 +54,8 @@ def load_weights(network: nn.Module, weights: WeightsEnum | Path) -> None:
             state = weights.get_state_dict(progress=True, check_hash=True, weights_only=True)
         except OSError as error:
             raise download_failed(weights, error) from error
-    encoder = getattr(network, 'encoder', getattr(network, 'backbone', network))
+    parts = (m for name, m in network.named_modules() if name.endswith(('encoder', 'backbone')))
+    encoder = next(parts, network)
     # smp wraps a timm encoder, whose own weights lack the wrapper's prefix.
     for part in (network, getattr(encoder, 'model', encoder)):
         if found := _tensors_for(part, state.get('state_dict', state)):
@@ -79,14 +81,20 @@ def _tensors_for(part: nn.Module, state: Mapping[str, Tensor]) -> dict[str, Tens
     return None
 
 
-def check_bands(weights: WeightsEnum, count: int, names: Sequence[str]) -> None:
-    """Refuse imagery whose bands are not those of TorchGeo's weights, in their order.
+def normalisation_for(weights: object, data: DataProfile) -> tuple[Tensor, Tensor]:
+    """Return the band means and deviations to normalise by: the data's, or those of the weights.
 
-    Args:
-        weights: The weights.
-        count: The imagery's number of bands.
-        names: Their names, as far as they are known.
+    Raises:
+        InputError: If the weights are TorchGeo's, and for other bands or values.
     """
+    mean, std = torch.tensor(data.mean or []), torch.tensor(data.std or [])
+    if isinstance(weights, WeightsEnum) and data.in_channels:
+        _check_bands(weights, data.in_channels, data.band_names or [])
+        return _scaling(weights, mean, std)
+    return mean, std
+
+
+def _check_bands(weights: WeightsEnum, count: int, names: Sequence[str]) -> None:
     expected = weights.meta.get('bands') or []
     wanted, found = list(map(_band, expected)), list(map(_band, names))
     comparable = wanted and found and all([*wanted, *found])
@@ -107,14 +115,7 @@ def _band(name: str) -> str | None:
     return match and (match[1] or match[2])
 
 
-def band_scaling(weights: WeightsEnum, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the mean and deviation by which TorchGeo's weights expect bands to be normalised.
-
-    Args:
-        weights: The weights.
-        mean: The imagery's own band means, ``(C,)``; returned if the weights state no scaling.
-        std: Its deviations.
-    """
+def _scaling(weights: WeightsEnum, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
     # Their transforms are affine in each band, so two values show all.
     zero, one = (
         weights.transforms(torch.full((1, len(mean), 256, 256), value, dtype=torch.float64))

@@ -2,38 +2,28 @@
 
 import logging
 import shlex
-from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch import Tensor
 
 from ..audit.additions import Options
-from ..audit.review import Subject, export_round
-from ..data.grids import make_grids
-from ..data.module import SceneDataModule
-from ..data.scenes import find_scenes
-from ..data.stock import StockLabels, image_files, stock_ground
+from ..audit.inference import check_overlap, sliding_window
+from ..audit.review import export_round
 from ..errors import InputError
 from ..files import local_path, staging
 from ..methods.triggers import has_learnt
-from .aio2 import AIO2Segmentation
-from .cct import CCTSegmentation
-from .checkpoints import load_checkpoint, own_state
+from ..models.checkpoints import load_checkpoint, own_state
 from .phase import Phase
-from .predict import as_in_prediction, check_overlap, make_tiler
-from .trainers import config_saver, is_trial, run_folder
+from .trainers import config_saver, is_trial, on_device, run_folder
 
 log = logging.getLogger(__name__)
-Searching = AIO2Segmentation | CCTSegmentation
 
 
-def _phase(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    return own_state(checkpoint).get('phase') or asdict(Phase())
+def _phase(checkpoint: dict[str, Any]) -> Phase:
+    return Phase(**own_state(checkpoint).get('phase', {}))
 
 
 class ExportCorrections(Callback):
@@ -65,19 +55,20 @@ class ExportCorrections(Callback):
         self.options = Options(min_area, sliver_radius, simplify)
         self.overlap, self.corrected_mask = check_overlap(overlap), corrected_mask
 
-    def on_fit_start(self, trainer: Trainer, task: LightningModule) -> None:
-        """Refuse now what would fail when training is over."""
-        if not isinstance(task, Searching):
-            raise InputError(
-                'ExportCorrections needs AIO2Segmentation or CCTSegmentation as the task.'
-            )
+    def check(self, task: Any) -> None:
+        """Refuse now what would fail once the search is over."""
         task.rule.check(task.num_classes)
-        self._subject(task)
+        task.data.subject(task.class_table, task.hparams['ignore_index'])
+        with staging(next(p for p in (self.output_dir, *self.output_dir.parents) if p.exists())):
+            pass
+
+    def on_fit_start(self, trainer: Trainer, task: Any) -> None:
+        if not hasattr(type(task), 'rule'):
+            raise InputError('ExportCorrections needs AIO2Segmentation or CCTSegmentation.')
+        self.check(task)
         run_folder(trainer)
         for saver in trainer.checkpoint_callbacks:  # The export reads their files.
             local_path(getattr(saver, 'dirpath', None) or '', 'ModelCheckpoint.dirpath')
-        with staging(next(p for p in (self.output_dir, *self.output_dir.parents) if p.exists())):
-            pass
 
     def on_fit_end(self, trainer: Trainer, task: Any) -> None:
         if is_trial(trainer):
@@ -89,7 +80,7 @@ class ExportCorrections(Callback):
         saver = config_saver(trainer)
         saved = run_folder(trainer) / saver.config_filename if saver else None
         try:
-            self.export(task, checkpoint, saver.parser.dump(saver.config) if saver else None)
+            self.export(trainer, task, checkpoint)
         except Exception as error:
             log.debug('The export failed.', exc_info=True)
             retry = ['torchgeo-aio2', 'export', '--config', saved or 'CONFIG.yaml']
@@ -110,7 +101,7 @@ class ExportCorrections(Callback):
         for path in [*best, *last, trainer.ckpt_path] if trainer.is_global_zero else ():
             if path and Path(path).is_file():
                 checkpoint = load_checkpoint(path)
-                in_phase = _phase(checkpoint)['start'] == getattr(task, 'resume_epoch', None)
+                in_phase = _phase(checkpoint).start == getattr(task, 'resume_epoch', None)
                 if in_phase and (path in best or checkpoint['global_step'] == trainer.global_step):
                     chosen = path
                     break
@@ -119,38 +110,38 @@ class ExportCorrections(Callback):
             trainer.save_checkpoint(chosen := folder / f'exported-step={trainer.global_step}.ckpt')
         return Path(chosen).absolute()
 
-    def export(self, task: Searching, path: Path, configuration: str | None) -> None:
-        """Write a round from a checkpoint, for a task that has its trainer and data."""
-        checkpoint = load_checkpoint(path)
-        network, prefix = deepcopy(task.get_submodule(task.searcher)), f'{task.searcher}.'
-        weights = {k: v for k, v in checkpoint['state_dict'].items() if k.startswith(prefix)}
-        network.load_state_dict({k.removeprefix(prefix): v for k, v in weights.items()})
-        if isinstance(task, AIO2Segmentation):
-            counts = task.calibration.counts.clone()
-            task.calibration.counts.copy_(checkpoint['state_dict']['calibration.counts'])
+    def export(self, trainer: Trainer, task: Any, path: Path) -> None:
+        """Write a round from a checkpoint.
+
+        Args:
+            trainer: It gives the device, the precision and the configuration, and need not run.
+            task: The task that wrote the checkpoint, connected to its data.
+            path: The checkpoint.
+        """
+        checkpoint, saver = load_checkpoint(path), config_saver(trainer)
+        searcher = {'predict_with': 'teacher'} if hasattr(task, 'teacher') else {}
+        predictor = on_device(task.to_predictor(checkpoint['state_dict'], **searcher), trainer)
         phase = _phase(checkpoint)
-        settings = {name: value for name, value in task.hparams.items() if name[0] != '_'}
         run = {
             'checkpoint': str(path),
-            'epoch': len(phase['curve']) or checkpoint['epoch'] + 1,
+            'epoch': len(phase.curve) or checkpoint['epoch'] + 1,
             'configuration': {
-                'model': settings,
+                'model': {name: value for name, value in task.hparams.items() if name[0] != '_'},
                 'export': asdict(self.options),
-                'yaml': configuration,
+                'yaml': saver.parser.dump(saver.config) if saver else None,
             },
-            'training': {name: phase[name] for name in ('curve', 'discarded', 'start', 'reason')},
+            'training': {n: getattr(phase, n) for n in ('curve', 'discarded', 'start', 'reason')},
         }
-        del checkpoint, weights
-        subject, tiler = self._subject(task), make_tiler(task, network, self.overlap)
+        del checkpoint
+        subject = task.data.subject(predictor.classes, task.hparams['ignore_index'])
+        window = sliding_window(predictor, task.data, self.overlap)
         result = export_round(
-            subject, tiler, task.rule, self.options, run, self.output_dir, self.corrected_mask
+            subject, window, task.rule, self.options, run, self.output_dir, self.corrected_mask
         )
-        if isinstance(task, AIO2Segmentation):
-            task.calibration.counts.copy_(counts)
         if result is None:
             return
         written, additions = result
-        if phase['curve'] and not has_learnt(phase['curve'][-1], phase['chance']):
+        if phase.curve and not has_learnt(phase.curve[-1], phase.chance):
             log.warning(
                 'The teacher has learnt little, so expect wrong additions. Train for longer.'
             )
@@ -161,27 +152,5 @@ class ExportCorrections(Callback):
         log.info(f'Searched with the network of epoch {run["epoch"]}: {path}')
         log.info(f'QGIS project: {written.with_suffix(".qgs")}')
         log.info(f'Wrote {len(additions):,} additions to {written}')
-        if hasattr(task.datamodule, 'judge_additions'):
-            log.info(task.datamodule.judge_additions(additions))
-
-    def _subject(self, task: Searching) -> Subject:
-        data = task.datamodule
-        if isinstance(data, SceneDataModule):
-            grounds, sources = data.search_grounds, data.sources
-            decided = sources.decided(data.legend) if sources.reviews else None
-            grids = [grid for ground in grounds for grid in ground.grids]
-            return Subject(grounds, grids, task.class_table, sources.reviews, decided)
-
-        def prepare(mask: Tensor) -> Tensor:
-            image = torch.zeros(1, len(task.band_mean), *mask.shape)
-            batch = as_in_prediction(task.trainer, {'image': image, 'mask': mask[None]})
-            return task.given_labels(batch)[0]
-
-        parts = ('train', 'val', 'predict')
-        ground, files = stock_ground(data, parts, StockLabels(prepare)), image_files(data, parts)
-        backdrop = (
-            make_grids([scene for file in files for scene in find_scenes(file, 'images')])
-            if files
-            else []
-        )
-        return Subject([ground], backdrop, task.class_table)
+        if hasattr(task.data, 'judge_additions'):
+            log.info(task.data.judge_additions(additions))

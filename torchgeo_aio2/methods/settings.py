@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from ..errors import InputError
-from ..methods.o2c import check_filter_size
-from ..methods.rule import Conflict, Rule
-from ..methods.targets import Boundary, Teaching
-from ..methods.triggers import ACTTracker
+from .o2c import check_filter_size
+from .rule import Conflict, Rule
+from .targets import Boundary, Teaching
+from .triggers import ACTTracker
 
 Trigger = Literal['act', 'plateau', 'never']
 Network = Literal['teacher', 'student']
@@ -61,6 +61,11 @@ class Settings:
         ACTTracker(self.act_window_sizes)
 
     @property
+    def has_rule(self) -> bool:
+        """Whether the settings say what may be added; plain training needs no rule."""
+        return self.background_class is not None or self.classes_to_correct is not None
+
+    @property
     def teaching(self) -> Teaching:
         """How additions enter the loss."""
         return Teaching(
@@ -69,7 +74,7 @@ class Settings:
 
     def rule(self, num_classes: int, ignore_index: int | None) -> Rule:
         """Say what may be added over what."""
-        if self.background_class is None and self.classes_to_correct is None:
+        if not self.has_rule:
             raise InputError(
                 'These labels have no known background class. Set background_class to the class '
                 'that missed objects were left as, or classes_to_correct to the classes that may '

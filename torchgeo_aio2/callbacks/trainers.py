@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from lightning import Trainer
 from lightning.pytorch.cli import SaveConfigCallback
 
 from ..files import local_path
+from ..models.predictor import Predictor
 
 
 def steps_per_epoch(trainer: Trainer) -> float:
@@ -40,6 +42,18 @@ def run_folder(trainer: Trainer) -> Path:
     return local_path(trainer.log_dir or trainer.default_root_dir, 'default_root_dir')
 
 
-def config_saver(trainer: Any) -> SaveConfigCallback | None:
+def find_callback(trainer: Any, kind: type) -> Any:
+    """Return the trainer's callback of a class, or None."""
+    return next((callback for callback in trainer.callbacks if isinstance(callback, kind)), None)
+
+
+def config_saver(trainer: Trainer) -> SaveConfigCallback | None:
     """Return the callback that holds the configuration, if a command line started the run."""
-    return next((c for c in trainer.callbacks if isinstance(c, SaveConfigCallback)), None)
+    return find_callback(trainer, SaveConfigCallback)
+
+
+def on_device(predictor: Predictor, trainer: Trainer) -> Predictor:
+    """Give a Predictor a trainer's device and mixed precision."""
+    types = {'bf16-mixed': torch.bfloat16, '16-mixed': torch.float16}
+    predictor.autocast = types.get(str(trainer.precision))
+    return predictor.to(trainer.strategy.root_device)

@@ -7,7 +7,7 @@ from typing import Any
 from lightning import Trainer
 
 from ..errors import InputError
-from .checkpoints import KEY
+from ..models.checkpoints import KEY
 
 
 class OptimizerSetup:
@@ -16,6 +16,10 @@ class OptimizerSetup:
     def __init__(self, trainer: Trainer) -> None:
         """Note the settings of a trainer that has just been set up for ``fit``."""
         optimizer, configs = trainer.optimizers[0], trainer.lr_scheduler_configs
+        first = optimizer.param_groups[0]
+        if [p.numel() for p in first['params']] == [0]:  # --optimizer came before the network.
+            groups = [first | {'params': list(trainer.lightning_module.parameters())}]
+            type(optimizer).__init__(optimizer, groups, lr=first['lr'])  # type: ignore[call-arg]
         self.schedulers = [(type(c.scheduler), deepcopy(c.scheduler.state_dict())) for c in configs]
         #: What a checkpoint keeps of this.
         self.summary: dict[str, Any] = {

@@ -1,12 +1,11 @@
 """``check`` and ``export``: the parts of ``torchgeo-aio2`` that read a training configuration."""
 
 import logging
-import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from lightning import Callback, Trainer
 from lightning.pytorch.cli import LightningCLI, SaveConfigCallback
@@ -14,13 +13,15 @@ from PIL import Image
 from torchgeo.datamodules import BaseDataModule
 from torchgeo.tasks import BaseTask
 
+from ..callbacks.export import ExportCorrections
+from ..callbacks.trainers import run_folder
 from ..data.module import SceneDataModule
 from ..data.summary import count_mask_objects, preview
 from ..errors import InputError
 from ..files import atomic, existing, free_name, refuse_existing
-from .checkpoints import load_checkpoint
-from .export import ExportCorrections, Searching
-from .trainers import run_folder
+from ..models.checkpoints import load_checkpoint
+from ..tasks.arguments import given_arguments
+from ..tasks.checks import check_data
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,8 @@ class _Configured(LightningCLI):
 
     def __init__(self, arguments: Sequence[str]) -> None:
         logging.getLogger('lightning.pytorch.utilities.rank_zero').setLevel(logging.WARNING)
-        with patch.object(sys, 'argv', ['torchgeo', 'fit', *arguments]):
+        with warnings.catch_warnings():
+            warnings.filterwarnings('ignore', "LightningCLI's args parameter")
             super().__init__(
                 BaseTask,
                 BaseDataModule,
@@ -44,6 +46,7 @@ class _Configured(LightningCLI):
                 seed_everything_default=0,
                 subclass_mode_model=True,
                 subclass_mode_data=True,
+                args=['fit', *arguments],
             )
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
@@ -117,24 +120,20 @@ def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: P
     """Write a round of review files from a checkpoint, with the configuration's export options."""
     path = existing(checkpoint, '--ckpt-path')
     cli = _Configured(['--config', config, '--ckpt_path', str(path), *overrides])
-    task, data, trainer = cli.model, cli.datamodule, cli.trainer
-    if not isinstance(task, Searching):
+    task: Any = cli.model
+    if not hasattr(type(task), 'rule'):
         raise InputError(f'{path} is no checkpoint of AIO2Segmentation or CCTSegmentation.')
     if not cli.exporters and output_dir is None:
         raise InputError(f'Give --output-dir: {config} has no ExportCorrections that names one.')
     exporter = cli.exporters[0] if cli.exporters else ExportCorrections('')
     exporter.output_dir = (output_dir or exporter.output_dir).absolute()
 
-    trainer.strategy.connect(task)
-    task.trainer = data.trainer = trainer
-    trainer.datamodule = data  # type: ignore[attr-defined]
-    task.configure_callbacks()
-    data.prepare_data()
-    data.setup('fit')
-    state = load_checkpoint(path)
-    task.on_load_checkpoint(state)
-    task.load_state_dict(state['state_dict'])
-    del state
-    task.setup('fit')
-    exporter.on_fit_start(trainer, task)
-    exporter.export(task, path, cli.parser.dump(cli.config))
+    task.use_arguments(given_arguments(cli.trainer, task))
+    task.connect(cli.datamodule)
+    task.on_load_checkpoint(load_checkpoint(path))
+    cli.datamodule.prepare_data()
+    if not task.data.is_raw:  # A stock data module makes its datasets there.
+        task.data.data.setup('fit')
+    check_data(task.hparams, task.profile, task.data.profile('export'))
+    exporter.check(task)
+    exporter.export(cli.trainer, task, path)

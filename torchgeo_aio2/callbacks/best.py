@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch import Tensor
 
 from ..files import staging
-from .checkpoints import DATA, load_checkpoint
+from ..models.checkpoints import DATA, load_checkpoint
 
 SCORE = 'val_score'
 #: A later network has learnt for longer, so it is kept unless it scores clearly less.
@@ -71,12 +71,6 @@ class BestCheckpoint(ModelCheckpoint):
             if filecmp.cmp(earlier, own, shallow=False):
                 self.best_model_path = self.kth_best_model_path = str(own)
                 self.best_k_models, self.best_model_score = {str(own): score}, score
-
-
-def keeps_users_scores(trainer: Trainer) -> bool:
-    """Say whether a checkpoint callback of the user's own ranks the epochs of this run."""
-    savers = (c for c in trainer.checkpoint_callbacks if not isinstance(c, BestCheckpoint))
-    return trainer.state.fn == 'fit' and any(getattr(c, 'monitor', None) for c in savers)
 
 
 def restart_early_stopping(trainer: Trainer) -> None:

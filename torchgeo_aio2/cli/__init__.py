@@ -4,33 +4,33 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from .files import atomic, local_path, refuse_existing
+from ..files import atomic, local_path, refuse_existing
 
 #: A wheel has the starter configurations inside the package, and a checkout beside it.
 STARTERS = next(p / 'configs' for p in Path(__file__).parents if (p / 'configs').is_dir())
 
 
 def _check(args: argparse.Namespace) -> None:
-    from .tasks.commands import check
+    from .configured import check
 
     check(args.config, args.overrides, args.output)
 
 
 def _export(args: argparse.Namespace) -> None:
-    from .tasks.commands import export
+    from .configured import export
 
     export(args.config, args.overrides, args.ckpt_path, args.output_dir)
 
 
 def _merge(args: argparse.Namespace) -> None:
-    from .maps.merge import merge
+    from ..maps.merge import merge
 
     counts = merge(args.gpkg, args.output, args.min_score, args.labels)
     print(f'Wrote {args.output}: ' + ', '.join(f'{n:,} {origin}' for origin, n in counts.items()))
 
 
 def _drop(args: argparse.Namespace) -> None:
-    from .maps.drop import drop
+    from ..maps.drop import drop
 
     dropped, total = drop(
         args.labels,
@@ -46,7 +46,7 @@ def _drop(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from .audit.report import write_report
+    from ..audit.report import write_report
 
     print(f'Wrote {write_report(args.run_dir)}')
 

@@ -1,0 +1,1 @@
+"""What happens around a task's steps: schedule, resuming, best checkpoint, export, prediction."""

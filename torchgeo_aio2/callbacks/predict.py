@@ -1,0 +1,47 @@
+"""The callback that writes the rasters of ``torchgeo predict``."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, Trainer
+
+from ..audit.inference import check_overlap, sliding_window
+from ..audit.rasters import write_predictions
+from ..errors import listing
+from ..files import local_path
+from .lightning_internals import returns_predictions
+from .trainers import config_saver, on_device, run_folder
+
+log = logging.getLogger(__name__)
+
+
+class WritePredictions(Callback):
+    """Writes class and probability rasters; our tasks add it to ``predict`` by themselves."""
+
+    def __init__(self, output_dir: str | Path | None = None, overlap: float = 0.25) -> None:
+        """Say where and how.
+
+        Args:
+            output_dir: The folder; default "predictions" in the run's log folder.
+            overlap: The share of a patch that is blended with the next.
+        """
+        self.output_dir = local_path(output_dir, 'output_dir') if output_dir else None
+        self.overlap = check_overlap(overlap)
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        """Skip Lightning's own loop over patches if nobody would receive its results."""
+        self._limit = trainer.limit_predict_batches
+        self._rasters_only = config_saver(trainer) is not None or not returns_predictions(trainer)
+        if stage == 'predict' and self._rasters_only:
+            trainer.limit_predict_batches = 0
+
+    def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
+        trainer.limit_predict_batches = self._limit
+        for domain, task in module.parts.items() if stage == 'predict' else ():
+            if self._rasters_only or task.data.has_scenes:
+                folder = Path(self.output_dir or run_folder(trainer) / 'predictions', domain)
+                predictor = on_device(task.to_predictor(), trainer)
+                window = sliding_window(predictor, task.data, self.overlap)
+                if written := write_predictions(window, task.data.predict_ground, folder):
+                    log.info(f'Wrote to {folder}: {listing(path.name for path in written)}')

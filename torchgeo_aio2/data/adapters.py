@@ -1,0 +1,23 @@
+"""One interface to our data modules and TorchGeo's, so that tasks need not tell them apart."""
+
+from typing import Any
+
+from .module import SceneDataModule
+from .stock import StockData
+
+#: Both have ``profile``, ``shape``, ``batch_size``, ``has_scenes``, ``raw_images``, ``plot``,
+#: ``predict_ground`` and ``subject``.
+Data = SceneDataModule | StockData
+
+
+def adapt(datamodule: Any) -> Data:
+    """Return the part of a data module that has the labels; there may be no data module."""
+    data = getattr(datamodule, 'labelled', datamodule)
+    return data if isinstance(data, SceneDataModule) else StockData(data)
+
+
+def request_samples(datamodule: Any, unlabelled: bool) -> None:
+    """Ask one of our data modules for raw samples, with or without a stream of unlabelled ones."""
+    for data in (getattr(datamodule, 'labelled', datamodule), datamodule):
+        if hasattr(data, 'request'):
+            data.request = 'raw+unlabelled' if unlabelled and data is datamodule else 'raw'

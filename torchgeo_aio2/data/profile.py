@@ -1,0 +1,50 @@
+"""What a network needs to know about its data."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+
+@dataclass(frozen=True)
+class DataProfile:
+    """The facts from which a network is built, and against which later data is checked.
+
+    Whatever a data module cannot tell is None.
+
+    Attributes:
+        raw: Whether samples hold the files' own values. A stock data module normalises them.
+        in_channels: The number of bands.
+        classes: The ``id`` on export, ``name`` and label ``value`` of each class.
+        mean: What normalising subtracts from each band.
+        std: What it then divides by.
+        band_names: Each band's description, file name or colour.
+        value_range: The lowest and the highest value in the sample that gave the statistics.
+        resolution: Metres a pixel.
+        has_background: Whether class 0 is ground on which no polygon lies.
+        reviewed: Whether verdicts amend the labels.
+        fingerprint: A digest of the imagery, labels and verdicts.
+        class_index: The class of each label value. Checkpoints do not keep it.
+    """
+
+    raw: bool = False
+    in_channels: int | None = None
+    classes: list[dict[str, Any]] | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    band_names: list[str] | None = None
+    value_range: list[float] | None = None
+    resolution: float | None = None
+    has_background: bool = False
+    reviewed: bool = False
+    fingerprint: str | None = None
+    class_index: dict[Any, int] = field(default_factory=dict)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return plain values for a checkpoint."""
+        return asdict(self) | {'class_index': {}}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> 'DataProfile':
+        """Read :meth:`state_dict`, of which the earliest checkpoints have only a part."""
+        known = {f.name: state[f.name] for f in fields(cls) if f.name in state}
+        known.setdefault('raw', state['classes'] is not None)
+        return cls(**known)

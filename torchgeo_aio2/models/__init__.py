@@ -1,0 +1,1 @@
+"""Networks, their outputs and weights, and the Predictor that a checkpoint becomes."""

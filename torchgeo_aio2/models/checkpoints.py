@@ -1,0 +1,107 @@
+"""The checkpoint format, and saving that a kill or a full disk cannot spoil."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities import move_data_to_device
+from torch import Tensor, nn
+
+from ..data.profile import DataProfile
+from ..errors import InputError
+from ..files import existing, staging
+
+FORMAT_VERSION = 1
+#: The key under which a checkpoint holds what is ours.
+KEY = 'torchgeo_aio2'
+#: Stands for the imagery, labels and verdicts among the things that differ from a checkpoint's.
+DATA = 'the data'
+
+
+def own_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Return our part of a checkpoint."""
+    if KEY not in checkpoint:
+        raise InputError(
+            'The checkpoint was not written by a torchgeo_aio2 task. To start from it, give '
+            'it as `weights`.'
+        )
+    if (found := checkpoint[KEY]['format_version']) > FORMAT_VERSION:
+        raise InputError(
+            f'The checkpoint has format version {found}, and this torchgeo-aio2 reads up to '
+            f'{FORMAT_VERSION}. Upgrade it.'
+        )
+    return checkpoint[KEY]
+
+
+def load_checkpoint(path: str | Path, argument: str = 'checkpoint') -> dict[str, Any]:
+    """Read a checkpoint without running any code in it."""
+    try:
+        return torch.load(existing(path, argument), map_location='cpu', weights_only=True)
+    except (RuntimeError, UnpicklingError, EOFError, OSError) as error:
+        raise InputError(
+            f'{argument}: {path} is damaged, or holds more than tensors and plain values. Name a '
+            'checkpoint, or a state dict from torch.save.'
+        ) from error
+
+
+def task_arguments(checkpoint: dict[str, Any], domain: str = '') -> dict[str, Any]:
+    """Return the arguments of a checkpoint's task, or of one of its domains."""
+    own, arguments = own_state(checkpoint), checkpoint['hyper_parameters']
+    if domain:
+        arguments = (arguments['shared'] or {}) | (arguments['domains'][domain] or {})
+    sizes = {name: own['data'][domain][name] for name in ('in_channels', 'num_classes')}
+    return arguments | own.get('settings', {}) | sizes
+
+
+def plain(arguments: Mapping[str, Any], keep: Sequence[str] = ()) -> dict[str, Any]:
+    """Turn arrays and tuples into lists, which compare simply and load under ``weights_only``."""
+    lists = {name: list(value) for name, value in arguments.items() if isinstance(value, tuple)}
+    arrays = {n: v.tolist() for n, v in arguments.items() if hasattr(v, 'tolist') and n not in keep}
+    return {**arguments, **lists, **arrays}
+
+
+def class_table(arguments: Mapping[str, Any], profile: DataProfile) -> list[dict[str, Any]]:
+    """List each class's ``id``, ``name`` and label ``value``; the argument ``labels`` renames."""
+    count = arguments['num_classes']
+    names = [f'class {n}' for n in range(count)] if count else ['background', 'object']
+    table = profile.classes or [{'id': n, 'name': name, 'value': n} for n, name in enumerate(names)]
+    given = arguments.get('labels') or []
+    names = [row['name'] for row in table[: len(table) - len(given)]] + given
+    return [row | {'name': name} for row, name in zip(table, names, strict=True)]
+
+
+def save_for_torchgeo(
+    path: str | Path, network: nn.Module, arguments: Mapping[str, Any], mean: Tensor, std: Tensor
+) -> None:
+    """Save a network as a checkpoint of SemanticSegmentation, with its band statistics."""
+    names = ('model', 'backbone', 'task', 'num_filters', 'in_channels', 'num_classes')
+    checkpoint = {
+        'state_dict': network.state_dict(prefix='model.'),
+        'hyper_parameters': {name: arguments[name] for name in names},
+        'pytorch-lightning_version': lightning.__version__,
+        'band_mean': mean,
+        'band_std': std,
+    }
+    AtomicCheckpointIO().save_checkpoint(move_data_to_device(checkpoint, 'cpu'), path)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Stages a checkpoint beside its place.
+
+    Lightning stages it in the system's temporary folder, and the copy from another disk can
+    be cut short.
+    """
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        if '://' in str(path):
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        with staging(Path(path).parent) as folder:  # Under a name that no *.ckpt search finds.
+            with (folder / 'unfinished').open('wb') as file:
+                torch.save(checkpoint, file)
+            (folder / 'unfinished').replace(path)

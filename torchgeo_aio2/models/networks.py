@@ -1,0 +1,80 @@
+"""Building TorchGeo's networks, naming their outputs and normalising their inputs."""
+
+import textwrap
+from collections.abc import Mapping
+from contextvars import Context
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchgeo.tasks import SemanticSegmentation
+
+from ..errors import InputError
+from .weights import download_failed
+
+#: The name of the output that holds the classes' logits.
+CLASSES = 'classes'
+
+
+def split_outputs(output: Tensor, channels: Mapping[str, int]) -> dict[str, Tensor]:
+    """Name the parts of a network's output.
+
+    Args:
+        output: ``(B, C, H, W)``.
+        channels: The number of channels of each output, in their order.
+    """
+    return dict(zip(channels, output.split(list(channels.values()), 1), strict=True))
+
+
+def make_network(
+    settings: Mapping[str, Any], channels: Mapping[str, int], imagenet: bool = False
+) -> nn.Module:
+    """Build the network that TorchGeo's segmentation task would.
+
+    Args:
+        settings: That task's ``model``, ``backbone``, ``in_channels`` and so on.
+        channels: The number of channels of each output.
+        imagenet: Whether the encoder starts from ImageNet weights.
+    """
+    names = ('model', 'backbone', 'in_channels', 'num_filters', 'freeze_backbone', 'freeze_decoder')
+    arguments = {name: settings[name] for name in names if name in settings}
+    count = sum(channels.values())
+    arguments |= {'num_classes': count} if count > 1 else {'task': 'binary'}
+    try:
+        # In a new context, or the command line would give it the calling task's arguments.
+        return Context().run(SemanticSegmentation, weights=imagenet, **arguments).model
+    except OSError as error:
+        raise download_failed('true', error) from error
+    except (KeyError, RuntimeError, ValueError) as error:
+        cause = textwrap.shorten(str(error), 200)
+        raise InputError(f'The network {arguments} cannot be built: {cause}') from error
+
+
+def size_multiple(network: nn.Module) -> int:
+    """Return the number that an image's sides must be multiples of."""
+    divisible = getattr(network, 'requires_divisible_input_shape', False)
+    return getattr(getattr(network, 'encoder', None), 'output_stride', 1) if divisible else 1
+
+
+def band_values(values: Any, image: Tensor) -> Tensor:
+    """Shape one value for each band, or one for all, to broadcast over an image."""
+    return torch.as_tensor(values, device=image.device).reshape(-1, 1, 1)
+
+
+def normalise(image: Tensor, valid: Tensor | None, mean: Tensor, std: Tensor) -> Tensor:
+    """Turn pixel values into a network's input.
+
+    Args:
+        image: ``(B, C, H, W)``.
+        valid: Where there is imagery, ``(B, H, W)``; the rest becomes the mean.
+        mean: Each band's mean, ``(C,)``.
+        std: Each band's deviation.
+    """
+    if image.shape[1] != len(mean):
+        raise InputError(
+            f'in_channels={len(mean)}, but the images have {image.shape[1]} bands. '
+            f'Set it to {image.shape[1]}.'
+        )
+    image = (image - band_values(mean, image)) / band_values(std, image)
+    image = image if valid is None else image * valid[:, None]
+    return image.contiguous(memory_format=torch.channels_last)
