@@ -8,10 +8,10 @@ import pandas as pd
 import shapely
 
 from torchgeo_aio2 import SceneDataModule
-from torchgeo_aio2.audit.given import given_polygons
-from torchgeo_aio2.data.grids import footprints
-from torchgeo_aio2.maps.geometry import polygonal
-from torchgeo_aio2.maps.geopackage import read_run
+from torchgeo_aio2.inference.given import given_polygons
+from torchgeo_aio2.sources.mosaics import footprints
+from torchgeo_aio2.sources.geometry import polygonal
+from torchgeo_aio2.review.geopackage import read_run
 
 
 def area_on(shapes, others):

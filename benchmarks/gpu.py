@@ -17,18 +17,18 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from tests.plain_o2c import plain_o2c
 from torchgeo_aio2 import MeanTeacherWrapper, online_object_correction
-from torchgeo_aio2.methods.calibration import Calibration
+from torchgeo_aio2.methods.aio2.calibration import Calibration
 from torchgeo_aio2.methods.cct.consistency import CrossConsistency
 from torchgeo_aio2.methods.cct.features import Tap
 from torchgeo_aio2.methods.cct.perturbations import PERTURBATIONS
 from torchgeo_aio2.methods.components import labeller
-from torchgeo_aio2.methods.evidence import Evidence
+from torchgeo_aio2.methods.aio2.completeness import Evidence
 from torchgeo_aio2.methods.losses import SegmentationLoss
-from torchgeo_aio2.methods.o2c import missed_objects
-from torchgeo_aio2.methods.rule import Rule
-from torchgeo_aio2.methods.settings import Settings
+from torchgeo_aio2.methods.aio2.o2c import missed_objects
+from torchgeo_aio2.methods.aio2.rule import Rule
+from torchgeo_aio2.methods.aio2.settings import Settings
 
-from .speed.timing import race
+from benchmarks.speed.timing import race
 
 DEVICE = sys.argv[1] if len(sys.argv) > 1 else 'cuda'
 ON_GPU = DEVICE == 'cuda'

@@ -17,7 +17,7 @@ from rasterio import features
 from torchgeo.main import main
 
 from torchgeo_aio2 import AIO2Segmentation, SceneDataModule, cli
-from torchgeo_aio2.maps.geometry import moved
+from torchgeo_aio2.sources.geometry import moved
 
 ACCELERATOR = os.environ.get('AIO2_ACCELERATOR', 'cpu')
 CRS = 'EPSG:32633'

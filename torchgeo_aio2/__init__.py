@@ -9,15 +9,15 @@ if TYPE_CHECKING:
     from .callbacks.export import ExportCorrections as ExportCorrections
     from .callbacks.predict import WritePredictions as WritePredictions
     from .callbacks.warmup import find_nearest_checkpoint as find_nearest_checkpoint
-    from .data.demo import DemoDataModule as DemoDataModule
+    from .data.demo.module import DemoDataModule as DemoDataModule
     from .data.domains import DomainsDataModule as DomainsDataModule
     from .data.module import SceneDataModule as SceneDataModule
     from .data.paired import WithUnlabelled as WithUnlabelled
     from .errors import InputError as InputError
     from .methods.cct.features import smoothness_map as smoothness_map
-    from .methods.o2c import online_object_correction as online_object_correction
-    from .methods.teacher import MeanTeacherWrapper as MeanTeacherWrapper
-    from .methods.triggers import ACTTracker as ACTTracker
+    from .methods.aio2.o2c import online_object_correction as online_object_correction
+    from .methods.aio2.teacher import MeanTeacherWrapper as MeanTeacherWrapper
+    from .methods.aio2.triggers import ACTTracker as ACTTracker
     from .models.predictor import Predictor as Predictor
     from .tasks.aio2 import AIO2Segmentation as AIO2Segmentation
     from .tasks.cct import CCTSegmentation as CCTSegmentation
@@ -25,21 +25,21 @@ if TYPE_CHECKING:
 
 # Names load on first use, because importing TorchGeo takes seconds.
 _HOMES = {
-    'ACTTracker': 'methods.triggers',
+    'ACTTracker': 'methods.aio2.triggers',
     'AIO2Segmentation': 'tasks.aio2',
     'CCTSegmentation': 'tasks.cct',
-    'DemoDataModule': 'data.demo',
+    'DemoDataModule': 'data.demo.module',
     'DomainsDataModule': 'data.domains',
     'ExportCorrections': 'callbacks.export',
     'InputError': 'errors',
-    'MeanTeacherWrapper': 'methods.teacher',
+    'MeanTeacherWrapper': 'methods.aio2.teacher',
     'MultiDomainCCTSegmentation': 'tasks.domains',
     'Predictor': 'models.predictor',
     'SceneDataModule': 'data.module',
     'WithUnlabelled': 'data.paired',
     'WritePredictions': 'callbacks.predict',
     'find_nearest_checkpoint': 'callbacks.warmup',
-    'online_object_correction': 'methods.o2c',
+    'online_object_correction': 'methods.aio2.o2c',
     'smoothness_map': 'methods.cct.features',
 }
 __all__ = list(_HOMES)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from torchgeo_aio2.files import atomic
 
-from . import tables
-from .plan import METHODS, runs
-from .training import PROTOCOLS, train
+from benchmarks.accuracy import tables
+from benchmarks.accuracy.plan import METHODS, runs
+from benchmarks.accuracy.training import PROTOCOLS, train
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument('patterns', nargs='*', default=['*'], help='runs to train, such as "banepa_*"')

@@ -4,8 +4,8 @@ from itertools import product
 
 from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation
 
-from .baselines import Annealed, Bootstrapping, PixelWise, Relaxation, SuperpixelVote
-from .training import FEW, Run
+from benchmarks.accuracy.baselines import Annealed, Bootstrapping, PixelWise, Relaxation, SuperpixelVote
+from benchmarks.accuracy.training import FEW, Run
 
 PAPER = {
     'trigger': 'act',

@@ -8,9 +8,9 @@ from statistics import fmean
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .datasets import DUBAI_NAMES
-from .plan import STARTS, runs
-from .training import FEW
+from benchmarks.accuracy.datasets import DUBAI_NAMES
+from benchmarks.accuracy.plan import STARTS, runs
+from benchmarks.accuracy.training import FEW
 
 DOCS = Path(__file__).parents[2] / 'docs'
 SETTING = ['data', 'labels']

@@ -17,7 +17,7 @@ from torchgeo_aio2.methods.losses import probabilities
 from torchgeo_aio2.methods.metrics import class_scores, confusion_matrix
 from torchgeo_aio2.models.checkpoints import load_checkpoint
 
-from .datasets import DUBAI, few_chips, splits, spoilt
+from benchmarks.accuracy.datasets import DUBAI, few_chips, splits, spoilt
 
 FEW = {'massachusetts': 'few5+complete', 'dubai': 'few10+complete'}
 WATCHED = ('val_score', 'val_loss')

@@ -6,10 +6,10 @@ import torch
 
 from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, SceneDataModule
 
-from .reading import StockModule
-from .scenes import scene
-from .timing import timed
-from .training import bare, epoch, stock_task
+from benchmarks.speed.reading import StockModule
+from benchmarks.speed.scenes import scene
+from benchmarks.speed.timing import timed
+from benchmarks.speed.training import bare, epoch, stock_task
 
 BATCH, STEPS, WORKERS = 16, 60, 4
 

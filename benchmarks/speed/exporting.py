@@ -10,8 +10,8 @@ from lightning import Trainer
 
 from torchgeo_aio2 import AIO2Segmentation, ExportCorrections, SceneDataModule
 
-from .scenes import scene
-from .timing import peak_memory, race, timed
+from benchmarks.speed.scenes import scene
+from benchmarks.speed.timing import peak_memory, race, timed
 
 CASES = {
     'commands': {'side': 2048, 'count': 2_000},

@@ -13,13 +13,13 @@ import pyogrio
 import shapely
 
 from torchgeo_aio2.files import atomic
-from torchgeo_aio2.maps.copying import copy_layer
-from torchgeo_aio2.maps.geopackage import write_corrections
-from torchgeo_aio2.maps.tables import Changes
-from torchgeo_aio2.maps.vectors import Layer
+from torchgeo_aio2.sources.vectors.copying import copy_layer
+from torchgeo_aio2.review.geopackage import write_corrections
+from torchgeo_aio2.sources.vectors.tables import Changes
+from torchgeo_aio2.sources.vectors.layer import Layer
 
-from .scenes import CRS
-from .timing import race
+from benchmarks.speed.scenes import CRS
+from benchmarks.speed.timing import race
 
 FEATURES = {'gpkg': 5_000_000, 'parquet': 5_000_000, 'fgb': 5_000_000, 'geojson': 500_000}
 ADDITIONS = 1_000

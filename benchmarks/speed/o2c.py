@@ -9,10 +9,10 @@ from scipy import ndimage
 
 from tests.plain_o2c import plain_o2c
 from torchgeo_aio2 import online_object_correction
-from torchgeo_aio2.maps.codes import colour_code, read_codes
+from torchgeo_aio2.sources.rasters import colour_code, read_codes
 
-from ..accuracy.datasets import DUBAI
-from .timing import race
+from benchmarks.accuracy.datasets import DUBAI
+from benchmarks.speed.timing import race
 
 
 def thinned(complete, classes):

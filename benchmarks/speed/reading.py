@@ -8,8 +8,8 @@ from torchgeo.samplers import RandomPatchSampler
 
 from torchgeo_aio2 import SceneDataModule
 
-from .scenes import scene
-from .timing import peak_memory, timed
+from benchmarks.speed.scenes import scene
+from benchmarks.speed.timing import peak_memory, timed
 
 CASES = {
     'plain': {'side': 8192, 'count': 10_000},

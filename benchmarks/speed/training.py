@@ -14,10 +14,10 @@ from torchgeo_aio2.methods.cct.consistency import CrossConsistency
 from torchgeo_aio2.methods.cct.features import Tap
 from torchgeo_aio2.methods.cct.perturbations import PAPER_DECODERS
 
-from .plain_cct import plain_consistency
-from .reading import StockModule
-from .scenes import scene
-from .timing import race, timed
+from benchmarks.speed.plain_cct import plain_consistency
+from benchmarks.speed.reading import StockModule
+from benchmarks.speed.scenes import scene
+from benchmarks.speed.timing import race, timed
 
 MODEL = {'backbone': 'resnet18', 'task': 'binary'}
 BATCH, STEPS = 4, 12

@@ -113,7 +113,7 @@ def test_complete_areas_hold_validation_and_get_no_additions():
 
 @pytest.mark.parametrize('start', ['fork', 'spawn'])
 def test_workers(start, monkeypatch):
-    monkeypatch.setattr('torchgeo_aio2.data.ground.CACHE_BYTES', 0)
+    monkeypatch.setattr('torchgeo_aio2.sources.labelled.CACHE_BYTES', 0)
     data = module(**town(), val_fraction=0.1)
     alone = list(data.train_dataloader())
     loader = DataLoader(

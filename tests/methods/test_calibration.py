@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from torchgeo_aio2.methods.calibration import Calibration
+from torchgeo_aio2.methods.aio2.calibration import Calibration
 
 
 def ground(on_objects, elsewhere, labelled):

@@ -9,10 +9,11 @@ from scipy.ndimage import gaussian_filter
 
 from tests.plain_o2c import plain_o2c
 from torchgeo_aio2 import online_object_correction
-from torchgeo_aio2.methods import components, o2c
+from torchgeo_aio2.methods import components
+from torchgeo_aio2.methods.aio2 import o2c
 from torchgeo_aio2.methods.losses import one_hot
-from torchgeo_aio2.methods.o2c import cut_reach, missed_objects, soft_labels
-from torchgeo_aio2.methods.rule import Rule
+from torchgeo_aio2.methods.aio2.o2c import cut_reach, missed_objects, soft_labels
+from torchgeo_aio2.methods.aio2.rule import Rule
 
 DEVICES = ['cpu', 'cuda'] if torch.cuda.is_available() else ['cpu']
 REFERENCE = np.load(Path(__file__).parents[1] / 'reference/o2c_binary.npz')

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from torchgeo_aio2.methods.evidence import PRECISION, Evidence, Need
+from torchgeo_aio2.methods.aio2.completeness import PRECISION, Evidence, Need
 from torchgeo_aio2.methods.losses import one_hot
-from torchgeo_aio2.methods.o2c import missed_objects
-from torchgeo_aio2.methods.rule import Rule
-from torchgeo_aio2.methods.targets import Teaching
+from torchgeo_aio2.methods.aio2.o2c import missed_objects
+from torchgeo_aio2.methods.aio2.rule import Rule
+from torchgeo_aio2.methods.aio2.targets import Teaching
 
 RULE = Rule([1], 0)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from torchgeo_aio2 import ACTTracker
-from torchgeo_aio2.methods.triggers import early_learning_end, on_plateau
+from torchgeo_aio2.methods.aio2.triggers import early_learning_end, on_plateau
 
 CASES = json.loads((Path(__file__).parents[1] / 'reference/act_curves.json').read_text())
 

@@ -27,7 +27,7 @@ from tests.making import (
 )
 from tests.tasks.test_aio2 import ACT, SCRIPTED
 from tests.tasks.test_cct import CCT, with_unlabelled
-from torchgeo_aio2.audit import inference
+from torchgeo_aio2.inference import windows as inference
 
 RANKS = {'accelerator': 'cpu', 'strategy': 'ddp', 'devices': 2}
 WITNESS = {'class_path': 'tests.tasks.test_ranks.Witness'}

@@ -9,12 +9,12 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from ..audit.additions import Options
-from ..audit.inference import check_overlap, sliding_window
-from ..audit.review import export_round
+from ..inference.candidates import Options
+from ..inference.windows import check_overlap, sliding_window
+from ..inference.export import export_round
 from ..errors import InputError
 from ..files import local_path, staging
-from ..methods.triggers import has_learnt
+from ..methods.aio2.triggers import has_learnt
 from ..models.checkpoints import load_checkpoint, own_state
 from .phase import Phase
 from .trainers import config_saver, is_trial, on_device, run_folder

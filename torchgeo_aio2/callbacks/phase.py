@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from lightning import Trainer
 
 from ..errors import InputError
-from ..methods.settings import Settings
-from ..methods.triggers import ACTTracker, on_plateau
+from ..methods.aio2.settings import Settings
+from ..methods.aio2.triggers import ACTTracker, on_plateau
 from .trainers import budget, is_trial, steps_per_epoch
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from ..audit.inference import check_overlap, sliding_window
-from ..audit.rasters import write_predictions
+from ..inference.windows import check_overlap, sliding_window
+from ..inference.rasters import write_predictions
 from ..errors import listing
 from ..files import local_path
 from .lightning_internals import returns_predictions

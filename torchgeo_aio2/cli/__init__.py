@@ -23,14 +23,14 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _merge(args: argparse.Namespace) -> None:
-    from ..maps.merge import merge
+    from ..review.merge import merge
 
     counts = merge(args.gpkg, args.output, args.min_score, args.labels)
     print(f'Wrote {args.output}: ' + ', '.join(f'{n:,} {origin}' for origin, n in counts.items()))
 
 
 def _drop(args: argparse.Namespace) -> None:
-    from ..maps.drop import drop
+    from ..sources.drop import drop
 
     dropped, total = drop(
         args.labels,
@@ -46,7 +46,7 @@ def _drop(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from ..audit.report import write_report
+    from ..review.report import write_report
 
     print(f'Wrote {write_report(args.run_dir)}')
 

@@ -8,12 +8,12 @@ from torchgeo.datasets import GeoDataset
 from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
-from ..maps.legend import IGNORE, UNMAPPED
-from .boxes import Box
-from .ground import Ground
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.boxes import Box
+from ..sources.labelled import Ground
 from .plot import plot_sample
 from .samplers import Patch
-from .shapes import Shapes, file_outlines
+from ..sources.polygons import Shapes, file_outlines
 
 
 class SceneDataset(GeoDataset):

@@ -14,24 +14,24 @@ from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
-from ..maps.legend import IGNORE, Legend
+from ..sources.legend import IGNORE, Legend
 from ..stock_task import CheckStockTask
 from .dataset import SceneDataset
-from .grids import make_grids
-from .ground import Ground
+from ..sources.mosaics import make_grids
+from ..sources.labelled import Ground
 from .plot import plot_sample
 from .process import global_seed
 from .profile import DataProfile
 from .samplers import Augment, LatticePatches, RandomPatches
-from .scenes import Scene, require_alike
-from .sources import Sources
+from ..sources.scenes import Scene, require_alike
+from .reader import Sources
 from .split import Split, split
-from .subject import Subject
+from ..review.inputs import Subject
 from .summary import describe
 from .survey import survey
-from .tags import read_tags
+from ..sources.tags import read_tags
 from .unlabelled import UnlabelledDataset
-from .vectors import VectorLabels
+from ..sources.vectors.labels import VectorLabels
 
 log = logging.getLogger(__name__)
 

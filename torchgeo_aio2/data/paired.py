@@ -9,7 +9,7 @@ from torchgeo.datasets.utils import Sample
 from ..errors import InputError
 from .module import Paths
 from .process import global_seed
-from .scenes import find_scenes
+from ..sources.scenes import find_scenes
 from .unlabelled import UnlabelledDataset
 
 

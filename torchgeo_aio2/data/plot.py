@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ..maps.legend import UNMAPPED
+from ..sources.legend import UNMAPPED
 
 #: Bright colours that imagery rarely has.
 COLOURS = to_rgba_array(

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from torch.utils.data import DistributedSampler
 
-from .boxes import Box
-from .grids import Grid
+from ..sources.boxes import Box
+from ..sources.mosaics import Grid
 from .process import world_and_rank
 from .survey import Block
 

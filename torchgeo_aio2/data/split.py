@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
-from .ground import Ground
-from .shapes import Shapes, file_outlines
+from ..sources.labelled import Ground
+from ..sources.polygons import Shapes, file_outlines
 from .survey import Block, band_statistics, block_size, choose_validation, outline, survey
 
 

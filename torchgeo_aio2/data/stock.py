@@ -16,14 +16,14 @@ from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets import ChesapeakeCVPR, GeoDataset, RasterDataset
 
 from ..errors import InputError
-from ..maps.codes import read_codes
-from ..maps.legend import IGNORE, UNMAPPED
-from .boxes import Box
-from .grids import Grid, make_grids
-from .ground import Ground
+from ..sources.rasters import read_codes
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.boxes import Box
+from ..sources.mosaics import Grid, make_grids
+from ..sources.labelled import Ground
 from .profile import DataProfile
-from .scenes import Place, Scene, find_scenes
-from .subject import Subject
+from ..sources.scenes import Place, Scene, find_scenes
+from ..review.inputs import Subject
 
 
 @dataclass(frozen=True)

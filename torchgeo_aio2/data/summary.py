@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from ..errors import listing
-from .boxes import Box
-from .ground import Ground
+from ..sources.boxes import Box
+from ..sources.labelled import Ground
 from .plot import display, overlay, plot_panels
 from .split import Split
-from .vectors import VectorLabels
+from ..sources.vectors.labels import VectorLabels
 
 
 def describe(ground: Ground, split: Split, validation: Ground | None) -> str:

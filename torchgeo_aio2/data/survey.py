@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from ..maps.codes import runs
-from ..maps.legend import IGNORE, UNMAPPED
-from .boxes import Box
-from .ground import Ground
-from .shapes import Shapes, file_outlines, gathered
+from ..sources.rasters import runs
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.boxes import Box
+from ..sources.labelled import Ground
+from ..sources.polygons import Shapes, file_outlines, gathered
 
 ANCHORS = 16
 #: Validation stops growing here, so that it stays a small part of each epoch.

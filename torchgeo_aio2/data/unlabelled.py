@@ -10,11 +10,11 @@ from torch.utils.data import DataLoader
 from torchgeo.datasets.utils import Sample, stack_samples
 
 from .dataset import SceneDataset
-from .grids import make_grids
-from .ground import Ground
+from ..sources.mosaics import make_grids
+from ..sources.labelled import Ground
 from .samplers import Augment, Patch, RandomPatches
-from .scenes import Scene
-from .shapes import Shapes
+from ..sources.scenes import Scene
+from ..sources.polygons import Shapes
 from .split import Split
 from .survey import Block, block_size
 

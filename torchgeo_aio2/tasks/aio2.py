@@ -14,17 +14,17 @@ from torchgeo.datasets.utils import Sample
 from ..callbacks.best import SCORE, BestCheckpoint
 from ..callbacks.schedule import CorrectionSchedule, EpochSummary
 from ..errors import InputError
-from ..maps.legend import IGNORE
+from ..sources.legend import IGNORE
 from ..methods import metrics
-from ..methods.calibration import Calibration
+from ..methods.aio2.calibration import Calibration
 from ..methods.cct.unlabelled import CCTSettings
-from ..methods.evidence import Evidence, Need
+from ..methods.aio2.completeness import Evidence, Need
 from ..methods.losses import probabilities
-from ..methods.o2c import Missed, missed_objects
-from ..methods.rule import Conflict, Rule
-from ..methods.settings import Base, Network, Settings, Trigger
-from ..methods.targets import Boundary
-from ..methods.teacher import MeanTeacherWrapper
+from ..methods.aio2.o2c import Missed, missed_objects
+from ..methods.aio2.rule import Conflict, Rule
+from ..methods.aio2.settings import Base, Network, Settings, Trigger
+from ..methods.aio2.targets import Boundary
+from ..methods.aio2.teacher import MeanTeacherWrapper
 from ..models.checkpoints import KEY, own_state
 from .base import BaseSegmentation
 from .batches import fixed_batches, streams

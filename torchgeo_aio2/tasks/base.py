@@ -17,7 +17,7 @@ from ..callbacks.trainers import progress
 from ..data.adapters import Data, adapt, request_samples
 from ..data.profile import DataProfile
 from ..errors import InputError
-from ..maps.legend import IGNORE
+from ..sources.legend import IGNORE
 from ..methods.cct.features import with_features
 from ..methods.cct.unlabelled import CCTSettings, UnlabelledLoss
 from ..methods.losses import LossName, SegmentationLoss, probabilities

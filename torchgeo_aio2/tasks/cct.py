@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..methods.cct.unlabelled import CCTSettings
-from ..methods.rule import Rule
+from ..methods.aio2.rule import Rule
 from .base import BaseSegmentation
 from .batches import fixed_batches, streams
 

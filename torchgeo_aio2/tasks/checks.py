@@ -12,7 +12,7 @@ from ..callbacks.lightning_internals import allow_unused_parameters
 from ..data.adapters import Data
 from ..data.profile import DataProfile
 from ..errors import InputError
-from ..maps.legend import IGNORE, UNMAPPED, key
+from ..sources.legend import IGNORE, UNMAPPED, key
 from ..models.checkpoints import plain
 from ..models.networks import size_multiple
 

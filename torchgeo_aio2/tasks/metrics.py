@@ -7,7 +7,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from ..errors import InputError
-from ..maps.legend import IGNORE
+from ..sources.legend import IGNORE
 from ..methods.metrics import confusion_matrix, predicted_classes, torchgeo_scores
 
 

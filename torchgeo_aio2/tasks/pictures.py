@@ -6,7 +6,7 @@ from torch import Tensor
 from torchgeo.datasets import RGBBandsMissingError
 from torchgeo.datasets.utils import Sample
 
-from ..maps.legend import IGNORE
+from ..sources.legend import IGNORE
 from ..methods.metrics import predicted_classes
 
 

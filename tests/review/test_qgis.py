@@ -1,0 +1,125 @@
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import geopandas
+import numpy as np
+import pytest
+import shapely
+from affine import Affine
+from PIL import Image
+
+from tests.making import (
+    CRS,
+    HOUSES,
+    MAPPED,
+    PLACE,
+    aio2,
+    burnt,
+    export,
+    module,
+    on_grid,
+    picture,
+    raster,
+    vector,
+    whole,
+)
+from torchgeo_aio2.sources.geometry import moved
+
+PYTHON = os.environ.get('QGIS_PYTHON')
+pytestmark = pytest.mark.skipif(not PYTHON, reason='Set QGIS_PYTHON to a Python that has PyQGIS.')
+NAME = 'l\'été <b> & "co" \\ [% 1 %]'
+FOLDER = 'd\'été <&> "x"'
+DRAWN = shapely.box(0.2, 16.2, 9.2, 22.2)
+
+
+@contextmanager
+def qgis(project, transform=PLACE):
+    drawing = shapely.MultiPolygon([moved(DRAWN, transform)]).wkt
+    command = [
+        PYTHON,
+        Path(__file__).with_name('qgis_reviewer.py'),
+        Path(project).absolute(),
+        drawing,
+    ]
+    environment = os.environ | {'QT_QPA_PLATFORM': 'offscreen', 'HOME': os.getcwd()}
+    del environment['GDAL_DISABLE_READDIR_ON_OPEN']
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+    ) as process:
+        yield json.loads(process.stdout.readline())
+
+
+def pixels(path, colour):
+    return (np.abs(np.asarray(Image.open(path).convert('RGB'), int) - colour).max(-1) < 12).sum()
+
+
+@pytest.mark.parametrize('bands', ['8-bit colour', '16-bit grey'])
+def test_the_review_loop(bands, monkeypatch):
+    image = picture() if bands == '8-bit colour' else picture(bands=1).astype('u2') * 40 + 9000
+    for x in (0, 48):
+        raster(f'home/{FOLDER}/{x}.tif', image[..., x : x + 48], PLACE @ Affine.translation(x, 0))
+    with monkeypatch.context() as patch:
+        patch.chdir('home')
+        files = {
+            'images': FOLDER,
+            'labels': vector('a.gpkg', kind=[NAME] * 8),
+            'class_field': 'kind',
+        }
+        ranked = export(files)
+    Path('home').rename('moved')
+    monkeypatch.chdir('moved')
+
+    with qgis('review/corrections.qgs') as seen:
+        assert seen == {
+            'layers': [['additions', True], ['imagery', True], ['labels', True]],
+            'crs': CRS,
+            'count': 8,
+            'styles': [['categorizedSymbol', '"score"', 3]] * 2,
+            'classes': [NAME],
+            'order': ranked['uid'][:4].tolist(),
+            'saved': True,
+        }
+        during = geopandas.read_file('review/corrections.gpkg', layer='additions')
+        assert len(export(files | {'reviews': 'review/corrections.gpkg'})) == 6
+    after = geopandas.read_file('review/corrections.gpkg', layer='additions')
+    assert after.equals(during)
+    assert after['verdict'].value_counts().to_dict() == {
+        'pending': 5,
+        'accept': 2,
+        'reject': 1,
+        'unsure': 1,
+    }
+    assert (after['uid'] == ranked['uid'][3]).sum() == 2
+
+    rendering = np.asarray(Image.open('before.png').convert('L'))[4::8, 4::8]
+    assert ((rendering > 110) == burnt(HOUSES)).mean() > 0.97
+    assert pixels('before.png', (255, 200, 0)) > 2000 > 100 > pixels('before.png', (0, 200, 80))
+    assert all(
+        pixels('after.png', rgb) > 300 for rgb in [(0, 200, 80), (230, 30, 30), (200, 90, 255)]
+    )
+
+    expected = burnt([*MAPPED, DRAWN]) | on_grid(ranked[:1])
+    sample = whole(module(**files, reviews='review/corrections.gpkg'))
+    np.testing.assert_array_equal(sample['mask'], expected)
+    np.testing.assert_array_equal(sample['mask_fixed'], on_grid(ranked[1:2]))
+    aio2('merge', 'review/corrections.gpkg', '--output', 'map.gpkg')
+    merged = geopandas.read_file('map.gpkg')
+    np.testing.assert_array_equal(on_grid(merged), expected)
+    assert set(merged['kind']) == {NAME}
+
+
+def test_pixel_space_has_layers_for_each_image():
+    for name in 'ab':
+        raster(f'{FOLDER}/{name}.png', picture(), None)
+        raster(f'masks/{name}.png', burnt(MAPPED), None)
+    files = {'images': FOLDER, 'labels': 'masks'}
+    export(files)
+    with qgis('review/corrections.qgs', Affine.scale(1, -1)) as seen:
+        assert (len(seen['layers']), seen['count'], seen['saved']) == (6, 8, True)
+    rendering = np.asarray(Image.open('before.png').convert('L'))[4::8, 4::8]
+    assert ((rendering > 110) == burnt(HOUSES)).mean() > 0.97
+    data = module(**files, reviews='review/corrections.gpkg')
+    assert sorted(whole(data, n)['mask'][18, 4] for n in (0, 1)) == [0, 1]

@@ -1,0 +1,1 @@
+"""A generated town, for trying the package with no download."""

@@ -1,0 +1,114 @@
+"""A data module that needs no download: a generated town with half of its buildings mapped."""
+
+from pathlib import Path
+from typing import Any
+
+import geopandas
+import numpy as np
+import rasterio
+import shapely
+from affine import Affine
+from geopandas import GeoDataFrame
+
+from ...errors import InputError
+from ...files import atomic
+from ...sources.drop import choose
+from ...sources.geometry import moved
+from ...sources.vectors.writing import write_geopackage_layer
+from ..module import SceneDataModule
+from .town import generate_town
+
+CRS = 'EPSG:32633'
+
+
+class DemoDataModule(SceneDataModule):
+    """A town with buildings left out of its labels, and a second, fully labelled, for testing."""
+
+    def __init__(
+        self,
+        root: str = 'runs/demo-town',
+        size: int = 1024,
+        drop_rate: float = 0.5,
+        town_seed: int = 0,
+        *,
+        patch_size: int | tuple[int, int] = 64,
+        **kwargs: Any,
+    ) -> None:
+        """Describe the town; it is drawn when first needed.
+
+        Args:
+            root: The folder in which the town's files are kept.
+            size: The town's side in pixels, from 128 to 4096.
+            drop_rate: The share of buildings left out of the labels.
+            town_seed: Which town.
+            patch_size: Side, or height and width, of a patch in pixels.
+            **kwargs: The other arguments of SceneDataModule.
+        """
+        if not 128 <= size <= 4096 or not 0 <= drop_rate < 1:
+            raise InputError(
+                f'size={size} must be from 128 to 4096, '
+                f'and drop_rate={drop_rate} from 0 to below 1.'
+            )
+        self.size, self.drop_rate, self.town_seed = size, drop_rate, town_seed
+        self.folder = Path(root).expanduser() / f'size{size}-drop{drop_rate:g}-seed{town_seed}'
+        super().__init__(
+            images=str(self.folder / 'town.tif'),
+            labels=str(self.folder / 'labels.gpkg'),
+            test_images=str(self.folder / 'test.tif'),
+            test_labels=str(self.folder / 'test_complete.gpkg'),
+            classes=['background', 'building'],
+            patch_size=patch_size,
+            **kwargs,
+        )
+
+    def prepare_data(self) -> None:
+        """Draw both towns, unless they are there."""
+        if self.folder.exists():
+            return
+        with atomic(self.folder) as folder:
+            folder.mkdir()
+            self._draw(folder, 'test', 1)
+            buildings = self._draw(folder, 'town', 0)
+            left_out = choose(len(buildings), self.drop_rate, self.town_seed)
+            write_geopackage_layer(buildings[~left_out], folder / 'labels.gpkg', 'buildings')
+            write_geopackage_layer(buildings[left_out], folder / 'left_out.gpkg', 'buildings')
+
+    def setup(self, stage: str) -> None:
+        self.prepare_data()
+        super().setup(stage)
+
+    def _draw(self, folder: Path, name: str, number: int) -> GeoDataFrame:
+        image, outlines = generate_town(self.size, 2 * self.town_seed + number)
+        transform = Affine(0.8, 0, 500_000 + 5_000 * number, 0, -0.8, 5_300_000)
+        with rasterio.open(
+            folder / f'{name}.tif',
+            'w',
+            'GTiff',
+            self.size,
+            self.size,
+            3,
+            CRS,
+            transform,
+            'uint8',
+            tiled=True,
+            compress='deflate',
+        ) as raster:
+            raster.write(image)
+        buildings = GeoDataFrame(geometry=moved(np.array(outlines), transform), crs=CRS)
+        write_geopackage_layer(buildings, folder / f'{name}_complete.gpkg', 'buildings')
+        return buildings
+
+    def judge_additions(self, additions: GeoDataFrame) -> str:
+        """Say how many of the left-out buildings an export found: those that it covers by half."""
+        left_out = geopandas.read_file(self.folder / 'left_out.gpkg').geometry.to_numpy()
+        added = additions.geometry.to_numpy()
+        building, addition = shapely.STRtree(added).query(left_out, 'intersects')
+        shared = shapely.area(shapely.intersection(left_out[building], added[addition]))
+        found, right = (
+            (np.bincount(index, shared, len(shapes)) >= shapely.area(shapes) / 2).sum()
+            for index, shapes in ((building, left_out), (addition, added))
+        )
+        return (
+            f'Found {found} of the {len(left_out)} left-out buildings; '
+            f'{len(added) - right} of the {len(added)} additions are not on one.'
+        )

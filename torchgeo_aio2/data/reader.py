@@ -1,0 +1,156 @@
+"""From the settings that name a user's files to grounds."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from geopandas import GeoDataFrame
+
+from ..errors import InputError, listing
+from ..files import find_rasters
+from ..sources.legend import Classes, Legend
+from ..review.rounds import find_series
+from ..sources.vectors.layer import Layer, is_vector, parse_crs
+from ..review.verdicts import decide
+from ..sources.mosaics import Grid, make_grids
+from ..sources.labelled import REJECTED, Ground
+from ..sources.masks import MaskLabels
+from ..sources.scenes import Images, Scene, find_scenes
+from ..sources.polygons import Shapes
+from ..sources.vectors.labels import VectorLabels, read_polygons, require_overlap
+
+log = logging.getLogger(__name__)
+
+Labels = str | Path | Sequence[str | Path]
+
+
+@dataclass
+class Sources:
+    """How a user's files are read; :class:`SceneDataModule` describes each setting."""
+
+    layer: str | None
+    class_field: str | None
+    classes: Classes | None
+    labels_crs: str | None
+    images_crs: str | None
+    line_width: float | None
+    unlabelled: Literal['background', 'ignore']
+    area: str | None
+    complete_areas: str | None
+    reviews: Sequence[str]
+    bands: Sequence[int | str] | None
+    margin: int
+
+    def __post_init__(self) -> None:
+        if self.unlabelled not in ('background', 'ignore'):
+            raise InputError(f"unlabelled={self.unlabelled!r} must be 'background' or 'ignore'.")
+        if self.line_width is not None and self.line_width <= 0:
+            raise InputError(f'line_width={self.line_width} must be a positive number of metres.')
+
+    def scenes(self, images: Images, argument: str, labels: Labels | None = None) -> list[Scene]:
+        """Inspect images. Those with a world file and no CRS take that of vector *labels*."""
+        crs = parse_crs(self.images_crs, 'images_crs') if self.images_crs else None
+        scenes = find_scenes(images, argument, self.bands, crs)
+        if is_vector(labels) and scenes[0].place.transform and scenes[0].place.crs is None:
+            crs = self._layer(labels, 'labels').crs_in_use
+            assert crs is not None
+            log.info(f'{argument}: the files name no CRS; taking that of the labels, {crs.name}.')
+            scenes = [replace(scene, place=replace(scene.place, crs=crs)) for scene in scenes]
+        return scenes
+
+    def _layer(self, path: object, argument: str) -> Layer:
+        return Layer(str(path), argument, self.layer, self.labels_crs, self.line_width)
+
+    def labels(
+        self,
+        where: Labels,
+        argument: str,
+        grids: Sequence[Grid],
+        strangers: Collection[Scene],
+        decided: GeoDataFrame | None,
+    ) -> VectorLabels | MaskLabels:
+        """Open labels; their legend is still to be set."""
+        entries = [where] if isinstance(where, str | Path) else list(where)
+        if len(entries) == 1 and is_vector(entries[0]):
+            layer, background = self._layer(entries[0], argument), self.unlabelled == 'background'
+            return VectorLabels(layer, grids, self.classes, self.class_field, background, decided)
+        if any(map(is_vector, entries)):
+            raise InputError(f'{argument} takes one vector file. Merge {listing(entries)} first.')
+        paths = sorted({path for entry in entries for path in find_rasters(entry, argument)})
+        return MaskLabels(paths, grids, self.classes, argument, strangers)
+
+    def ground(
+        self,
+        scenes: Sequence[Scene],
+        where: Labels,
+        argument: str = 'labels',
+        legend: Legend | None = None,
+        *,
+        reviewed: bool = True,
+        single_pass: bool = False,
+        strangers: Collection[Scene] = (),
+    ) -> Ground:
+        """Put scenes and their labels together.
+
+        Args:
+            scenes: The imagery.
+            where: Its labels.
+            argument: The setting that named them. `area` qualifies ``labels`` alone.
+            legend: The classes; default those that these labels suggest.
+            reviewed: Whether verdicts amend the labels.
+            single_pass: Whether this is for an export, which sees every label.
+            strangers: Scenes that no mask is matched with by name.
+        """
+        grids = make_grids(scenes)
+        reviewed = reviewed and bool(self.reviews)
+        if reviewed and (self.rounds.crs is None) != (grids[0].crs is None):
+            raise InputError(
+                f'reviews: of {self.reviews[0]} and {grids[0].scenes[0].path}, only one is '
+                'georeferenced. Use reviews that were exported from this imagery.'
+            )
+        labels = self.labels(where, argument, grids, strangers, self.rounds if reviewed else None)
+        if not single_pass:
+            labels.require_any(where)
+        labels.use(legend or labels.own_legend())
+        training = legend is None
+        area = self._areas(self.area, 'area', grids, training) if argument == 'labels' else None
+        clip = area is not None and not single_pass
+        if area is None and isinstance(labels, VectorLabels):
+            area = labels.hull(self.margin)
+        complete = self._areas(self.complete_areas, 'complete_areas', grids, training)
+        verdicts = self._verdicts(labels.legend) if reviewed else None
+        return Ground(grids, labels, area, complete, verdicts, clip, single_pass)
+
+    def _areas(
+        self, path: str | None, argument: str, grids: Sequence[Grid], must_overlap: bool
+    ) -> Shapes | None:
+        if path is None:
+            return None
+        layer = Layer(str(path), argument, crs=self.labels_crs)
+        frame = read_polygons(layer, grids, [])
+        if must_overlap and argument == 'area':
+            require_overlap(layer, frame, grids)
+        return Shapes(frame)
+
+    @cached_property
+    def rounds(self) -> GeoDataFrame:
+        """The objects that `reviews`, and the rounds that belong with them, accept or reject."""
+        return decide(find_series(self.reviews))
+
+    def decided(self, legend: Legend) -> GeoDataFrame:
+        """Return the accepted and rejected additions, with today's class in ``number``."""
+        rows = self.rounds
+        accepted = (rows['verdict'] == 'accept').to_numpy()
+        numbers = np.full(len(rows), REJECTED, np.uint8)
+        values = pd.Series(rows['value'][accepted].tolist(), dtype=object, name='class_name')
+        numbers[accepted] = legend.renumber(values, f'reviews: {listing(self.reviews)}')
+        return rows.assign(number=numbers)
+
+    def _verdicts(self, legend: Legend) -> Shapes:
+        rows = self.decided(legend)
+        return Shapes(rows, rows['number'].to_numpy())

@@ -1,0 +1,1 @@
+"""A Predictor and sources to rasters and polygons. No Trainer."""

@@ -1,0 +1,201 @@
+"""From predictions to ranked polygons of what the labels lack."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+import shapely
+import torch
+from geopandas import GeoDataFrame, GeoSeries
+
+from ..sources.mosaics import Grid, footprints
+from ..sources.labelled import Ground
+from ..sources.polygons import gathered, reprojected
+from ..errors import InputError
+from ..sources.geometry import ground_area, moved, polygonal
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.overlap import overlapping
+from ..methods.morphology import dilate
+from ..methods.aio2.o2c import cut_reach, missed_objects
+from ..methods.aio2.rule import Rule
+from .given import NUMBER
+from .windows import Block, Tiler
+from .seams import join, trace_block, whole_objects
+
+
+@dataclass(frozen=True)
+class Options:
+    """How predictions become polygons; :class:`ExportCorrections` describes each."""
+
+    min_area: float | None = None
+    sliver_radius: int | None = None
+    simplify: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and value < 0:
+                raise InputError(f'{name}={value} must not be negative.')
+
+
+@dataclass
+class Search:
+    """Finds additions in grounds, and counts on the way how well the labels are predicted.
+
+    Attributes:
+        tiler: The network.
+        rule: What may be added over what.
+        options: How predictions become polygons.
+        first: The grid whose CRS the results are in.
+        given: The given labels in that CRS.
+    """
+
+    tiler: Tiler
+    rule: Rule
+    options: Options
+    first: Grid
+    given: GeoDataFrame
+
+    def __post_init__(self) -> None:
+        self.rule = replace(self.rule, unmapped=UNMAPPED)
+        self.given = self.given[self.given[NUMBER].isin(self.rule.classes)]
+        #: Pixels of each class that are labelled, labelled and predicted, and added.
+        self.pixels = np.zeros((3, self.tiler.num_classes), int)
+        # Defaults follow the size of the labelled objects, so they suit any resolution.
+        areas = shapely.area(self.given.geometry.to_numpy()) / self.first.pixel_size**2
+        self.small: float = np.percentile(areas, 10) if len(areas) else 16
+        self.typical: float = np.median(areas) if len(areas) else 100
+        self.radius = self.options.sliver_radius
+        if self.radius is None:
+            self.radius = int(np.clip(round(0.08 * self.typical**0.5), 1, 8))
+
+    def run(self, grounds: list[Ground]) -> GeoDataFrame | None:
+        """Return ``number``, ``score``, ``area_m2`` and ``source`` of each addition, best first.
+
+        Only the first rank gets a result.
+        """
+        assert self.radius is not None
+        parts = []
+        for ground in grounds:
+            margin = max(cut_reach(self.radius), self._guard)
+            blocks = self.tiler.blocks(ground, margin, 'Searching')
+            for number, own in groupby(blocks, lambda block: block.grid):
+                grid = ground.grids[number]
+                parts.append((grid, self._objects(grid, (self._trace(ground, b) for b in own))))
+        if not parts:
+            return None
+        frame = gathered([(grid, rows['geometry'].to_numpy()) for grid, rows in parts], self.first)
+        rows = pd.concat([r.assign(grid=n) for n, (_, r) in enumerate(parts)], ignore_index=True)
+        rows['geometry'] = polygonal(frame.geometry.to_numpy())
+        if self.first.placed and len(parts) > 1:
+            rows = self._once(rows, [grid for grid, _ in parts])
+        frame = GeoDataFrame(rows, geometry='geometry', crs=self.first.crs)
+        frame = frame.set_geometry(GeoSeries(self._outside_labels(frame), frame.index, frame.crs))
+        frame = frame[~frame.geometry.is_empty]
+        frame = frame.assign(score=self._score(frame), area_m2=ground_area(frame.geometry))
+        corners = frame.bounds.round(7)
+        return frame.iloc[np.lexsort((corners['minx'], corners['maxy'], -frame['score']))]
+
+    @property
+    def _guard(self) -> int:
+        """How far simplifying can move an outline, in whole pixels."""
+        return int(np.ceil(self.options.simplify)) + 1
+
+    def _trace(self, ground: Ground, block: Block) -> pd.DataFrame:
+        mask, closed = ground.read_labels(block.grid, block.box)
+        mask[~block.valid] = IGNORE
+        labels, fixed = torch.from_numpy(mask), torch.from_numpy(closed)
+        missed = missed_objects(
+            labels[None], block.scores[None], self.rule, fixed[None], cut_radius=self.radius
+        )
+        core = block.core.within(block.box)
+        added = missed.added[0][core].numpy()
+        probability, given = np.zeros(added.shape, np.float32), np.zeros(mask.shape, bool)
+        for c in self.rule.classes:
+            own, labelled, scores = added == c + 1, mask == c, block.scores[c][core].numpy()
+            np.copyto(probability, scores, where=own)
+            given |= labelled
+            found = labelled[core] & (scores > self.rule.threshold)
+            self.pixels[:, c] += [np.count_nonzero(m) for m in (labelled[core], found, own)]
+        barred = fixed | torch.from_numpy(mask == IGNORE)
+        return trace_block(
+            added,
+            block.core,
+            probability=probability,
+            near_label=dilate(torch.from_numpy(given), 2)[core].numpy(),
+            near_barred=dilate(barred, self._guard)[core].numpy(),
+        )
+
+    def _objects(self, grid: Grid, blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        if self.options.min_area is None:
+            least = np.clip(self.small / 4, 4, 400)
+        else:
+            whole = ground_area(GeoSeries(grid.outlines([grid.box]), crs=grid.crs))[0]
+            least = self.options.min_area / np.nan_to_num(whole / grid.box.area, nan=1)
+        # Whole objects are simplified at once, and all wait as plain rows with WKB: many small,
+        # lasting C objects between the network's buffers would fragment gigabytes of heap.
+        finished: list[tuple] = []
+        unfinished: list[tuple] = []
+        for rows in blocks:
+            finished += _packed(self._tidy(rows[~rows['on_edge']], least))
+            unfinished += _packed(rows[rows['on_edge']])
+        joined = self._tidy(whole_objects([_unpacked(unfinished, rows.dtypes)]), least)
+        inner = _unpacked(finished, rows.dtypes).drop(columns='on_edge')
+        del finished
+        rows = pd.concat([inner, joined], ignore_index=True)
+        polygons = rows['geometry'].to_numpy()
+        sources = np.zeros(len(rows), int)
+        if len(grid.scenes) > 1:
+            files = shapely.STRtree(shapely.box(*np.array(grid.boxes).T))
+            row, file = files.query_nearest(shapely.point_on_surface(polygons), all_matches=False)
+            sources[row] = file
+        paths = np.array([str(scene.path) for scene in grid.scenes], object)
+        return rows.assign(geometry=moved(polygons, grid.transform), source=paths[sources])
+
+    def _tidy(self, rows: pd.DataFrame, least: float) -> pd.DataFrame:
+        rows = rows[rows['pixels'] >= least]
+        polygons = rows['geometry'].to_numpy().copy()
+        # Beside nodata and closed ground an outline stays exact, so that it covers none.
+        free = rows['near_barred'].to_numpy() == 0
+        if self.options.simplify:
+            polygons[free] = shapely.simplify(polygons[free], self.options.simplify)
+        return rows.assign(geometry=polygons)
+
+    def _once(self, rows: pd.DataFrame, grids: list[Grid]) -> pd.DataFrame:
+        """Unite what overlapping or abutting scenes found of one object."""
+        outlines = pd.concat([reprojected(part, self.first) for part in footprints(grids)])
+        reach = self.first.pixel_size / 2
+        row, _ = shapely.STRtree(outlines).query(rows['geometry'].to_numpy(), 'dwithin', reach)
+        return join(rows, np.bincount(row, minlength=len(rows)) > 1, reach, apart='grid')
+
+    def _outside_labels(self, frame: GeoDataFrame) -> np.ndarray:
+        """Cut the exact outlines of the given labels out of additions of their class."""
+        polygons, given = frame.geometry.to_numpy().copy(), self.given.geometry.to_numpy()
+        row, label = overlapping(frame, self.given, self.first.placed)
+        same = frame['number'].to_numpy()[row] == self.given[NUMBER].to_numpy()[label]
+        row, label = row[same], label[same]
+        while len(row):  # One label for each addition at a time.
+            rows, first = np.unique(row, return_index=True)
+            polygons[rows] = shapely.difference(polygons[rows], polygonal(given[label[first]]))
+            row, label = np.delete(row, first), np.delete(label, first)
+        return polygonal(polygons)
+
+    def _score(self, frame: GeoDataFrame) -> pd.Series:
+        """Mean probability, lowered for an object that is unusually small or hugs a label."""
+        pixels = frame['pixels']
+        size = (pixels / (0.25 * min(self.typical, 10_000))).clip(upper=1)
+        return (
+            (frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels))
+            .clip(0, 1)
+            .round(6)
+        )
+
+
+def _packed(rows: pd.DataFrame) -> Iterator[tuple]:
+    return rows.assign(geometry=shapely.to_wkb(rows['geometry'].to_numpy())).itertuples(False, None)
+
+
+def _unpacked(rows: list[tuple], dtypes: pd.Series) -> pd.DataFrame:
+    frame = pd.DataFrame(rows, columns=dtypes.index).astype(dtypes)
+    return frame.assign(geometry=shapely.from_wkb(frame['geometry'].to_numpy()))

@@ -1,0 +1,74 @@
+"""Outlines traced block by block, and joined again across blocks and scenes."""
+
+import numpy as np
+import pandas as pd
+import shapely
+import torch
+from geopandas import GeoDataFrame
+
+from ..sources.boxes import Box
+from ..sources.geometry import groups, touching, trace
+from ..methods.components import label_components
+
+
+def trace_block(codes: np.ndarray, core: Box, **sums: np.ndarray) -> pd.DataFrame:
+    """Outline the 8-connected areas of equal non-zero code in a block.
+
+    Returns:
+        A row for each: ``geometry`` in the grid's pixels, ``number`` (the code less 1),
+        ``pixels``, the total of each of *sums* over it, and whether it is ``on_edge``.
+    """
+    labelled, count = label_components(torch.from_numpy(np.ascontiguousarray(codes)))
+    ids = labelled.numpy()
+    parts, owners = trace(ids, (core.x0, core.y0))
+    order = np.argsort(owners, kind='stable')
+    polygons = shapely.multipolygons(parts[order], indices=owners[order] - 1) if count else parts
+    where = np.flatnonzero(codes)
+    owner = ids.ravel()[where] - 1
+    numbers = np.zeros(count, int)
+    numbers[owner] = codes.ravel()[where] - 1
+    totals = {name: np.bincount(owner, v.ravel()[where], count) for name, v in sums.items()}
+    return pd.DataFrame(
+        {
+            'geometry': polygons,
+            'number': numbers,
+            'pixels': np.bincount(owner, minlength=count),
+            **totals,
+            'on_edge': (shapely.bounds(polygons) == np.array(core)).any(1),
+        }
+    )
+
+
+def join(
+    pieces: pd.DataFrame, candidates: np.ndarray, distance: float = 0, apart: str = ''
+) -> pd.DataFrame:
+    """Unite the candidate pieces of one class that touch, and add up their sums.
+
+    Args:
+        pieces: Rows with ``geometry``, ``number`` and columns of sums.
+        candidates: Marks the rows that may have to be united.
+        distance: How near is touching.
+        apart: A column in which two pieces must differ to be united.
+    """
+    loose = pieces[candidates]
+    if len(loose) < 2:
+        return pieces
+    polygons = loose['geometry'].to_numpy()
+    a, b = pairs = touching(polygons, distance)
+    linked = loose['number'].to_numpy()[a] == loose['number'].to_numpy()[b]
+    if apart:
+        linked &= loose[apart].to_numpy()[a] != loose[apart].to_numpy()[b]
+    group = groups(pairs[:, linked], len(loose))
+    labels = {'number', 'source', apart}
+    how = {name: 'first' if name in labels else 'sum' for name in loose.columns.drop('geometry')}
+    united = GeoDataFrame(loose, geometry='geometry').dissolve(group, how)
+    return pd.concat([pieces[~candidates], pd.DataFrame(united)], ignore_index=True)
+
+
+def whole_objects(blocks: list[pd.DataFrame]) -> pd.DataFrame:
+    """Join one grid's blocks, leaving no vertex where they met."""
+    pieces = pd.concat(blocks, ignore_index=True)
+    objects = join(pieces, pieces['on_edge'].to_numpy(bool))
+    polygons, joined = objects['geometry'].to_numpy().copy(), objects['on_edge'].to_numpy() > 0
+    polygons[joined] = shapely.simplify(shapely.normalize(polygons[joined]), 0)
+    return objects.assign(geometry=polygons).drop(columns='on_edge')

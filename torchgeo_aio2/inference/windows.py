@@ -1,0 +1,150 @@
+"""Running a network over imagery of any size: overlapping tiles, blended block by block."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import batched
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from tqdm import tqdm
+
+from ..data.adapters import Data
+from ..sources.boxes import Box
+from ..sources.labelled import Ground
+from ..data.process import world_and_rank
+from ..errors import InputError
+from ..models.predictor import Predictor
+
+BLOCK = 1024
+#: Tiles that a later block needs again are kept up to this many bytes.
+KEPT_BYTES = 256 << 20
+
+
+class Block(NamedTuple):
+    """A square of a grid, with the predictions on it and on a margin around it.
+
+    Attributes:
+        grid: The grid's number.
+        core: The square.
+        box: The square with its margin.
+        scores: Probabilities on *box*, ``(C, H, W)``; 0 where there is no imagery.
+        valid: Where in *box* there is imagery.
+    """
+
+    grid: int
+    core: Box
+    box: Box
+    scores: Tensor
+    valid: np.ndarray
+
+
+@dataclass(frozen=True)
+class Tiler:
+    """Tiled inference.
+
+    Attributes:
+        predictor: The network.
+        shape: A tile's height and width.
+        batch_size: Tiles in a batch.
+        overlap: The share of a tile that it has in common with the next.
+    """
+
+    predictor: Predictor
+    shape: tuple[int, int]
+    batch_size: int = 16
+    overlap: float = 0.25
+
+    @property
+    def num_classes(self) -> int:
+        """The number of classes, the background included."""
+        return len(self.predictor.classes)
+
+    def blocks(self, ground: Ground, margin: int = 0, title: str = 'Predicting') -> Iterator[Block]:
+        """Yield all blocks of a ground. Ranks share the work, and only the first gets results."""
+        world, rank = world_and_rank()
+        cells = [(n, cell) for n, grid in enumerate(ground.grids) for cell in grid.cells(BLOCK)]
+        kept: dict[tuple[int, Box], np.ndarray] = {}
+        with tqdm(desc=title, total=len(cells), unit='block', disable=rank > 0) as bar:
+            for turn in batched(cells, world):
+                own = self._block(ground, *turn[rank], margin, kept) if rank < len(turn) else None
+                results = [own] * world
+                if world > 1:
+                    distributed.gather_object(own, results if rank == 0 else None)
+                if rank == 0:
+                    yield from filter(None, results)
+                bar.update(len(turn))
+
+    def _block(
+        self,
+        ground: Ground,
+        number: int,
+        core: Box,
+        margin: int,
+        kept: dict[tuple[int, Box], np.ndarray],
+    ) -> Block:
+        grid, box = ground.grids[number], core.grown(margin)
+        ys = self._starts(box.y0, box.y1, grid.box.y1, self.shape[0])
+        xs = self._starts(box.x0, box.x1, grid.box.x1, self.shape[1])
+        tiles = [Box.at(x, y, self.shape) for y in ys for x in xs]
+        whole = Box(
+            min(xs[0], box.x0),
+            min(ys[0], box.y0),
+            max(tiles[-1].x1, box.x1),
+            max(tiles[-1].y1, box.y1),
+        )
+        image, valid = ground.read_image(number, whole)
+        tiles = [tile for tile in tiles if valid[(tile & box).within(whole)].any()]
+        for batch in batched([t for t in tiles if (number, t) not in kept], self.batch_size):
+            images = np.stack([image[t.within(whole)] for t in batch]).astype(np.float32)
+            valids = np.stack([valid[t.within(whole)] for t in batch])
+            scores = self.predictor(torch.from_numpy(images), torch.from_numpy(valids)).cpu()
+            if not scores.sum().isfinite():
+                raise InputError(
+                    'The network has diverged: it predicts NaN. Use an earlier checkpoint.'
+                )
+            # As NumPy copies: torch's aligned blocks, held this long, fragment the heap.
+            kept.update(
+                {(number, t): np.array(s) for t, s in zip(batch, scores.numpy(), strict=True)}
+            )
+
+        scores, total = torch.zeros(self.num_classes, *box.shape), torch.zeros(box.shape)
+        ramps = [torch.arange(1.0, side + 1) for side in self.shape]
+        rows, columns = (r.minimum(r.flip(0)).clamp(max=1 + self.overlap * len(r)) for r in ramps)
+        weights = torch.outer(rows, columns)
+        for tile in tiles:
+            here, there = (tile & box).within(box), (tile & box).within(tile)
+            total[here] += weights[there]
+            # A running mean, unlike a sum and a division, leaves equal values exactly equal.
+            scores[here].lerp_(
+                torch.from_numpy(kept[number, tile][there]), weights[there] / total[here]
+            )
+            if tile.x1 <= core.x1 - margin and tile.y1 <= core.y1 - margin:
+                del kept[number, tile]
+        capacity = KEPT_BYTES // (4 * self.num_classes * weights.numel())
+        for key in [k for k in kept if k[0] != number or k[1].y1 <= box.y0] or list(kept)[
+            capacity:
+        ]:
+            del kept[key]
+        valid = valid[box.within(whole)].copy()
+        return Block(number, core, box, scores.mul_(torch.from_numpy(valid)), valid)
+
+    def _starts(self, low: int, high: int, size: int, side: int) -> list[int]:
+        """List where the tiles that reach into a span start; the last ends with the grid."""
+        stride, last = max(1, side - int(self.overlap * side)), max(0, size - side)
+        return [start for start in (*range(0, last, stride), last) if low - side < start < high]
+
+
+def check_overlap(overlap: float) -> float:
+    """Refuse an overlap that is no usable share of a tile."""
+    if not 0 <= overlap <= 0.75:
+        raise InputError(f'overlap={overlap} must be from 0 to 0.75.')
+    return overlap
+
+
+def sliding_window(predictor: Predictor, data: Data, overlap: float) -> Tiler:
+    """Run a Predictor with a data module's patch and batch size."""
+    if not (data.is_raw or predictor.profile.raw):  # The module may do more than subtract a mean.
+        predictor.normalise = data.normalise  # type: ignore[union-attr]
+    return Tiler(predictor, data.shape, data.batch_size, overlap)

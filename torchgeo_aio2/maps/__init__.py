@@ -1,1 +1,0 @@
-"""Map files: reading, repairing and writing them, free of torch."""

@@ -1,0 +1,92 @@
+"""The settings of correction, with their defaults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from ...errors import InputError
+from .o2c import check_filter_size
+from .rule import Conflict, Rule
+from .targets import Boundary, Teaching
+from .triggers import ACTTracker
+
+Trigger = Literal['act', 'plateau', 'never']
+Network = Literal['teacher', 'student']
+Base = Literal['iter', 'epoch']
+
+
+@dataclass(frozen=True)
+class Settings:
+    """:class:`AIO2Segmentation` describes each of these."""
+
+    alpha: float = 0.999
+    trigger: Trigger | int = 'plateau'
+    act_window_sizes: Sequence[int] = (10, 20, 30, 40)
+    checkpoint_every_n_epochs: int = 5
+    act_checkpoint_dir: str | None = None
+    correct_model: Network = 'teacher'
+    correct_base: Base = 'iter'
+    classes_to_correct: Sequence[int] | None = None
+    background_class: int | None = None
+    conflict_resolution: Conflict = 'priority_order'
+    o2c_threshold: float = 0.5
+    o2c_confident: bool = True
+    o2c_filter_size: int = 3
+    o2c_boundary: Boundary = 'ignore'
+    o2c_near_weight: float = 2.0
+    o2c_ignore_touching: bool = True
+    predict_with: Network = 'teacher'
+
+    def __post_init__(self) -> None:
+        choices = {
+            'correct_model': Network,
+            'correct_base': Base,
+            'conflict_resolution': Conflict,
+            'o2c_boundary': Boundary,
+            'predict_with': Network,
+        }
+        for name, kind in choices.items():
+            if getattr(self, name) not in get_args(kind):
+                raise InputError(f'{name}={getattr(self, name)!r} must be one of {get_args(kind)}.')
+        is_epoch = type(self.trigger) is int and self.trigger >= 0
+        if not is_epoch and self.trigger not in get_args(Trigger):
+            raise InputError(
+                f'trigger={self.trigger!r} must be a number of warm-up epochs, or one of '
+                f'{get_args(Trigger)}.'
+            )
+        for name in ('checkpoint_every_n_epochs', 'o2c_near_weight'):
+            if getattr(self, name) < 1:
+                raise InputError(f'{name}={getattr(self, name)} must be at least 1.')
+        check_filter_size(self.o2c_filter_size, 'o2c_filter_size')
+        ACTTracker(self.act_window_sizes)
+
+    @property
+    def has_rule(self) -> bool:
+        """Whether the settings say what may be added; plain training needs no rule."""
+        return self.background_class is not None or self.classes_to_correct is not None
+
+    @property
+    def teaching(self) -> Teaching:
+        """How additions enter the loss."""
+        return Teaching(
+            self.o2c_boundary, self.o2c_filter_size, self.o2c_near_weight, self.o2c_ignore_touching
+        )
+
+    def rule(self, num_classes: int, ignore_index: int | None) -> Rule:
+        """Say what may be added over what."""
+        if not self.has_rule:
+            raise InputError(
+                'These labels have no known background class. Set background_class to the class '
+                'that missed objects were left as, or classes_to_correct to the classes that may '
+                'replace each other.'
+            )
+        others = [c for c in range(num_classes) if c not in (self.background_class, ignore_index)]
+        rule = Rule(
+            others if self.classes_to_correct is None else list(self.classes_to_correct),
+            self.background_class,
+            self.o2c_threshold,
+            self.conflict_resolution,
+            ignore_index,
+        )
+        rule.check(num_classes)
+        return rule

@@ -1,0 +1,70 @@
+"""What the student is taught once correction has begun."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from .completeness import Need
+from ..losses import one_hot
+from ..morphology import dilate
+from .o2c import Missed, hard_labels, soft_labels
+from .rule import Rule
+
+Boundary = Literal['ignore', 'soft', 'erode']
+#: Pixels this close to a given object were looked at by whoever drew it.
+NEAR = 2
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """How additions enter the loss.
+
+    Attributes:
+        boundary: What becomes of an addition's outline, within a box of *filter_size*. It is left
+            out of the loss (``ignore``), so that shapes are learnt from given objects alone;
+            blurred (``soft``); or trimmed (``erode``).
+        filter_size: The box's odd size, or -1 for none.
+        near_weight: The weight on and around given objects.
+        ignore_touching: Whether to give no weight to background that is predicted as an object
+            but was not added because it touches a label: it is often a missed neighbour.
+    """
+
+    boundary: Boundary
+    filter_size: int
+    near_weight: float
+    ignore_touching: bool
+
+    def target(self, labels: Tensor, missed: Missed, rule: Rule, need: Need) -> Tensor:
+        """Return the ``(B, C, H, W)`` class distribution of the labels with their additions."""
+        given = one_hot(labels, len(need.trust))
+        if self.boundary == 'soft':
+            corrected = soft_labels(given, missed, rule, max(self.filter_size, 1))
+        else:
+            size = self.filter_size if self.boundary == 'erode' else -1
+            corrected = one_hot(hard_labels(labels, missed, rule, size), len(need.trust))
+        moved = corrected.sub_(given).clamp_min_(0).mul_(need.trust[:, None, None])
+        return moved.addcmul_(given, 1 - moved.sum(1, keepdim=True))
+
+    def weight(
+        self, labels: Tensor, scores: Tensor, missed: Missed, rule: Rule, need: Need
+    ) -> Tensor:
+        """Weigh each pixel, ``(B, H, W)``, by how far its target can be believed."""
+        passed = missed.added.bool() if missed.faint is None else missed.added.bool() | missed.faint
+        extra, doubt = scores.new_zeros(2, *labels.shape)
+        far = missed.free
+        for c in rule.classes:
+            if self.boundary == 'ignore' and self.filter_size > 1:
+                added, radius = missed.added == c + 1, self.filter_size // 2
+                doubt = doubt.maximum(
+                    (dilate(added, radius) & dilate(~added, radius)) * need.trust[c]
+                )
+            if rule.background_class is None:  # All ground is then on a given object.
+                continue
+            # Both measures favour objects, which does harm unless objects are really missing.
+            near = dilate(labels == c, NEAR)
+            extra, far = extra.maximum(near * need.shortfall[c].clamp(max=2)), far & ~near
+            if self.ignore_touching:
+                touching = (scores[:, c] > rule.threshold) & ~passed
+                doubt = doubt.maximum(touching * need.shortfall[c].clamp(max=1))
+        return 1 + (self.near_weight - 1) * extra - doubt * far

@@ -1,0 +1,90 @@
+"""One self-contained HTML page about a run and its additions."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from ..files import atomic, existing
+from .geopackage import VERDICTS, read_run, round_number
+from .templates import render
+from .verdicts import read_review
+
+
+def data_uri(image: io.BytesIO, kind: str) -> str:
+    """Make a picture part of a page."""
+    return f'data:image/{kind};base64,{base64.b64encode(image.getvalue()).decode()}'
+
+
+def completeness(labelled: int, found: int, added: int) -> float | None:
+    """Estimate the share of a class's area that the labels hold.
+
+    The model is taken to find the same share of the missing area as of the labelled area.
+    """
+    return found / (found + added) if labelled and found > 0.1 * labelled else None
+
+
+def report_page(name: str, run: dict[str, Any], additions: pd.DataFrame) -> str:
+    """Describe a review file, given its ``run`` row and its additions."""
+    rows = []
+    for row in (row for row in run['classes'] if row['corrected']):
+        own = additions[additions['class_id'] == row['id']]
+        counts = own['verdict'].value_counts()
+        rows.append(
+            {
+                'name': row['name'],
+                'additions': len(own),
+                'area': own['area_m2'].sum() if run['coordinates'] == 'map' else None,
+                'verdicts': [counts.get(verdict, 0) for verdict in VERDICTS],
+                'completeness': completeness(*row['pixels']),
+            }
+        )
+    pictured = additions[additions['uid'].isin(run['thumbnails'])].drop_duplicates('uid')
+    top = pictured.sort_values('score', ascending=False).to_dict('records')
+    curve = _curve(run['training']) if run['training']['curve'] else None
+    return render(
+        'report.html', name=name, run=run, rows=rows, top=top, curve=curve, verdicts=VERDICTS
+    )
+
+
+def _curve(training: dict[str, Any]) -> str:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure((7.5, 2.8), layout='constrained')
+    axes = figure.add_subplot(xlabel='Epoch', ylabel='IoU with the given labels')
+    curve: Sequence[float] = training['curve']
+    axes.plot(np.arange(len(curve)) + 1, curve, '.-', label='teacher')
+    if (start := training['start']) is not None:
+        axes.axvline(start, color='darkorange', label='correction begins')
+        if discarded := training['discarded']:
+            epochs = np.arange(len(discarded)) + start + 1
+            axes.plot(epochs, discarded, ':', color='grey', label='discarded by the rewind')
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
+    figure.savefig(image := io.BytesIO(), format='svg', metadata={'Date': None})
+    return data_uri(image, 'svg+xml')
+
+
+def write_report(where: str | Path) -> Path:
+    """Write the page of a review file, or of the latest one under a folder, with its verdicts."""
+    path = existing(where, 'RUN_DIR')
+    if path.is_dir():
+        visible = (p for p in path.rglob('corrections*.gpkg') if '.partial-' not in p.parent.name)
+        found = sorted(
+            filter(round_number, visible), key=lambda p: (round_number(p), p.stat().st_mtime)
+        )
+        if not found:
+            raise InputError(
+                f'{where} holds no corrections.gpkg. Run `torchgeo-aio2 export` first.'
+            )
+        path = found[-1]
+    page = report_page(path.name, read_run(path), read_review(path))
+    with atomic(path.with_suffix('.html')) as partial:
+        partial.write_text(page, encoding='utf-8')
+    return path.with_suffix('.html')

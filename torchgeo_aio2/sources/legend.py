@@ -1,0 +1,207 @@
+"""Which value in a user's labels is which class."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError, listing
+from .rasters import COLOUR, NODATA, colour_code, colour_of
+
+log = logging.getLogger(__name__)
+
+#: Pixels that are neither taught nor searched for additions.
+IGNORE = 255
+#: Ground that nobody has mapped: not taught, but searched. It also bounds the number of classes.
+UNMAPPED = 254
+
+Key = int | float | str
+Classes = Sequence[Any] | Mapping[Any, int]
+
+
+def key(value: object) -> Key | None:
+    """Reduce a class value to what identifies it, whatever its type, case and spacing."""
+    if value is None or value is pd.NA:
+        return None
+    text = ' '.join(unicodedata.normalize('NFC', str(value)).split()).casefold()
+    if whole := re.fullmatch(r'([+-]?[0-9]+)(\.0*)?', text):
+        return int(whole[1])
+    with suppress(ValueError):
+        number = float(text)
+        # In a legend's numbering, "1.10" is not "1.1": text must spell a number as Python does.
+        if not isinstance(value, str) or text == str(number):
+            return None if np.isnan(number) else int(number) if number.is_integer() else number
+    text = {'true': 'yes', 'false': 'no'}.get(text, text)  # See name_of.
+    return (text or None) if (code := colour_code(text)) is None else code
+
+
+def name_of(value: object) -> str:
+    """Spell a class value. YAML reads the common tag ``yes`` as True."""
+    return ('yes' if value else 'no') if isinstance(value, bool) else str(value).strip()
+
+
+@dataclass
+class Legend:
+    """The classes of a set of labels.
+
+    Attributes:
+        index: The class of each known :func:`key`.
+        values: For each class, the first value that stands for it in the labels, or None.
+        names: For each class, its name.
+    """
+
+    index: dict[Key, int]
+    values: list[Any]
+    names: list[str]
+
+    @classmethod
+    def of(cls, classes: Mapping[Any, int], names: Sequence[str] | None = None) -> 'Legend':
+        """Build a legend from a map of values to classes."""
+        numbers = set(classes.values()) - {IGNORE}
+        if not numbers or not numbers <= set(range(UNMAPPED)):
+            raise InputError(
+                f'There can be {UNMAPPED} classes at most, numbered from 0, with {IGNORE} for '
+                f'ignored values; found {listing(sorted(numbers), 5)}. Group them with `classes`.'
+            )
+        index: dict[Key, int] = {}
+        for value, number in classes.items():
+            if (k := key(value)) is None or index.setdefault(k, number) != number:
+                raise InputError(f'classes: {value!r} is empty, or stands for two classes.')
+        first = {number: value for value, number in reversed(list(classes.items()))}
+        values = [first.get(number) for number in range(max(*numbers, 1) + 1)]
+        default = [
+            name_of(value) if value is not None else f'class {n}' if n else 'background'
+            for n, value in enumerate(values)
+        ]
+        return cls(index, values, list(names or default))
+
+    @property
+    def ids(self) -> list[int]:
+        """The number of each class on export: the labels' own code, if they use codes."""
+        codes = [key(value) if value is not None else n for n, value in enumerate(self.values)]
+        typed = [code for code in codes if isinstance(code, int)]
+        colours = any(colour_code(value) is not None for value in self.values)
+        usable = not colours and len(set(typed)) == len(codes)
+        return typed if usable else list(range(len(codes)))
+
+    def table(self, names: Sequence[str] | None = None) -> list[dict[str, Any]]:
+        """List the classes in the plain form that checkpoints and GeoPackages keep."""
+        rows = zip(self.ids, names or self.names, self.values, strict=True)
+        return [{'id': id_, 'name': name, 'value': value} for id_, name, value in rows]
+
+    def classify(self, values: pd.Series, source: object) -> np.ndarray:
+        """Map attribute values to classes; a null is ignored."""
+        positions, distinct = pd.factorize(values)
+        keys = [key(value) for value in distinct]
+        unknown = [v for v, k in zip(distinct, keys, strict=True) if k not in {None, *self.index}]
+        if unknown:
+            raise InputError(
+                f'{source} has the values [{listing(distinct)}] in {values.name!r}, of which '
+                f'[{listing(unknown)}] are not in `classes`. Add them; {IGNORE} ignores a value.'
+            )
+        numbers = [IGNORE if k is None else self.index[k] for k in keys]
+        return np.array([*numbers, IGNORE], np.uint8)[positions]
+
+    def renumber(self, values: pd.Series, source: object) -> np.ndarray:
+        """Map the class values of an earlier round, whose numbering may differ, to classes."""
+        own = {k: n for n, value in enumerate(self.values) if (k := key(value)) is not None}
+        return Legend(self.index | own, self.values, self.names).classify(values, source)
+
+    def for_masks(self, found: Mapping[int, object], classes: Classes | None) -> 'Legend':
+        """Extend these classes, which may come from other labels, to masks; refuse unknown codes.
+
+        Args:
+            found: A file in which each code occurs.
+            classes: The user's list or map.
+        """
+        index: dict[Key, int] = {IGNORE: IGNORE, NODATA: IGNORE}
+        if self.values[0] is None or isinstance(key(self.values[-1]), str):  # From polygons.
+            index |= {id_: number for number, id_ in enumerate(self.ids)}
+        mapped = IGNORE in map(key, classes or ())
+        index |= {code: n for code, n in self.index.items() if code != IGNORE or mapped}
+        if len(self.names) == 2 and found.keys() - {NODATA} == {0, IGNORE} and not mapped:
+            log.info(f'The masks hold only 0 and {IGNORE}, so {IGNORE} is the object.')
+            index[IGNORE] = 1
+        if unknown := sorted(set(found) - set(index)):
+            raise _needs_classes(found, unknown)
+        return Legend(index, self.values, self.names)
+
+
+def vector_legend(values: pd.Series | None, classes: Classes | None, background: bool) -> Legend:
+    """Settle the classes of vector labels.
+
+    Args:
+        values: Each feature's class value, or None if all are one class.
+        classes: The user's list or map.
+        background: Whether ground with no polygon is class 0.
+    """
+    if values is None:
+        if isinstance(classes, Mapping) or len(classes or ()) > 2:
+            raise InputError('classes: set class_field to the attribute that holds them.')
+        return Legend.of({1: 1}, ['background', *map(name_of, classes or ['object'])][-2:])
+    if isinstance(classes, Mapping):
+        return Legend.of(classes)
+    found = {key(v): v for v in reversed(values.dropna().drop_duplicates().tolist())}
+    found.pop(None, None)
+    ignored = {}
+    if classes is None:
+        ignored = {IGNORE: IGNORE} if found.pop(IGNORE, None) is not None else {}
+        order = sorted(found, key=lambda k: (k not in (0, 'background'), isinstance(k, str), k))
+        classes = [found[k] if isinstance(k, str) else k for k in order]
+    if not classes:
+        raise InputError(f'class_field={values.name!r} is empty for every feature.')
+    # Class 0 is the open ground, unless the list starts with a name for that.
+    first = key(classes[0])
+    shift = int(
+        first in found and first not in (0, 'background') and (background or len(found) < 2)
+    )
+    return Legend.of({value: n + shift for n, value in enumerate(classes)} | ignored)
+
+
+def mask_legend(found: Mapping[int, object], classes: Classes | None) -> Legend:
+    """Settle the classes of masks; *found* gives a file in which each code occurs."""
+    codes = set(found) - {NODATA}
+    names = None
+    if classes is not None and not isinstance(classes, Mapping):
+        if all(isinstance(key(value), int) for value in classes):
+            classes = {value: n for n, value in enumerate(classes)}
+        else:
+            names = ['background'] * (len(classes) == 1) + [name_of(name) for name in classes]
+            classes = None
+    if classes is not None:
+        legend = Legend.of(classes)
+    elif IGNORE in codes and codes <= {0, IGNORE} and len(names or 'ab') == 2:
+        legend = Legend.of({0: 0, 1: 1}, names or ['background', 'object'])
+    else:
+        numbers = codes - {IGNORE}
+        count = len(names) if names else max(1, *numbers, 1) + 1
+        if not names and (0 not in numbers or count > min(2 * len(numbers), UNMAPPED)):
+            raise _needs_classes(found, sorted(numbers or found))
+        default = ['background', 'object'] if count == 2 else [f'class {n}' for n in range(count)]
+        legend = Legend.of({n: n for n in range(count)}, names or default)
+    return legend
+
+
+def _needs_classes(found: Mapping[int, object], unknown: Collection[int]) -> InputError:
+    colours = max(found) >= COLOUR
+
+    def shown(codes: Collection[int]) -> list[str]:
+        return [
+            f"'#{bytes(colour_of(c)).hex().upper()}'" if colours else str(c)
+            for c in sorted(codes)
+            if c != NODATA
+        ]
+
+    example = ', '.join(f'{text}: {n}' for n, text in enumerate(shown(found)[:3]))
+    nodata = ' A value that the files declare as nodata counts only if it is listed.'
+    return InputError(
+        f'The masks hold [{listing(shown(found))}], and the class of [{listing(shown(unknown))}] '
+        f'is not known (see {found[min(unknown)]}). Set `classes` to a map such as '
+        f'{{{example}}}; {IGNORE} ignores a value.' + nodata * (NODATA in found)
+    )

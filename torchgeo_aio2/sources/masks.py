@@ -1,0 +1,223 @@
+"""Labels that come as rasters: which mask belongs to which image, read on the image's grid."""
+
+import logging
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import shapely
+from affine import Affine
+from rasterio.warp import reproject, transform
+
+from ..errors import InputError, listing
+from ..files import shared_tail
+from .rasters import COLOUR, NODATA, colour_code, open_raster, palette, read_codes, runs
+from .legend import UNMAPPED, Classes, Legend, key, mask_legend
+from .boxes import Box
+from .mosaics import Grid, footprints
+from .scenes import Images, Place, Scene
+from .polygons import gathered
+
+log = logging.getLogger(__name__)
+
+#: The code of ground that no mask covers.
+UNCOVERED = np.iinfo(np.int32).min
+ROLE = r'(masks?|labels?|lbl|gt|seg|m|ann|target|images?|img|sat|rgb)'
+#: Stands in for the CRS when neither raster has one; GDAL then only scales and shifts.
+PLANE = 'LOCAL_CS["plane"]'
+
+
+class MaskLabels:
+    """The masks of a set of grids."""
+
+    legend: Legend
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        grids: Sequence[Grid],
+        classes: Classes | None,
+        argument: str,
+        strangers: Collection[Scene] = (),
+    ) -> None:
+        """Match masks with images: by place if both are georeferenced, else by name.
+
+        *strangers* are not known to have masks, so a shared name proves nothing for them.
+        """
+        self.grids, self.classes, self.argument = grids, classes, argument
+        listed = list(classes or ())
+        self.keep = frozenset(key(value) for value in listed)
+        self.by_colour = any(colour_code(value) is not None for value in listed)
+        places = {path: Place.of(path, grids[0].crs) for path in paths}
+        self.places = places
+        scenes = [scene for grid in grids for scene in grid.scenes]
+        if images := {scene.path for scene in scenes} & set(paths):
+            raise InputError(
+                f'{min(images)} is among both the images and the {argument}. Name each with its '
+                'own folder or glob.'
+            )
+        stems: dict[str, list[Path]] = {}
+        for path in paths:
+            stems.setdefault(_stem(path), []).append(path)
+        by_place = _match_by_place(places, grids) if grids[0].placed else {}
+        self.matches: dict[Path, list[Path]] = {}
+        for scene in scenes:
+            namesakes = [] if scene in strangers else stems.get(_stem(scene.path), [])
+            near = by_place.get(scene.path, [])
+            unplaced = [p for p in namesakes if not (grids[0].placed and places[p].transform)]
+            # Where masks of several dates overlap, the image's namesake is painted last.
+            found = sorted(near, key=lambda p: p in namesakes) or self._namesake(scene, unplaced)
+            self.matches[scene.path] = found
+        self.unmatched = [path for path, found in self.matches.items() if not found]
+
+    def _namesake(self, scene: Scene, masks: list[Path]) -> list[Path]:
+        if not masks:
+            return []
+
+        def likeness(mask: Path) -> tuple[int, bool]:
+            folders = len(set(mask.parent.parts) & set(scene.path.parent.parts))
+            return shared_tail(
+                mask.parent, scene.path.parent
+            ) + folders, mask.stem == scene.path.stem
+
+        best = [mask for mask in masks if likeness(mask) == max(map(likeness, masks))]
+        if len(best) > 1:
+            raise InputError(
+                f'{self.argument}: {scene.path} matches the masks {listing(best)}. Keep one.'
+            )
+        (height, width), own = self.places[best[0]].shape, scene.place.shape
+        if abs(height / width / (own[0] / own[1]) - 1) > 0.02:
+            raise InputError(
+                f'{self.argument}: {best[0]} is {width}×{height} px, but its image {scene.path} '
+                f'is {own[1]}×{own[0]}. Without a georeference they must show the same ground.'
+            )
+        return best
+
+    def require_any(self, where: Images) -> None:
+        """Refuse masks that belong to no image, and name the images that have none."""
+        if len(self.unmatched) == len(self.matches):
+            path, place = next(iter(self.places.items()))
+            mask = _own_grid(path, place)
+            spans = [
+                footprints([g])[0].total_bounds.round(6).tolist() for g in (mask, self.grids[0])
+            ]
+            raise InputError(
+                f'{self.argument}: no mask in {where} matches an image, by place or by name. '
+                f'{path} spans {spans[0]} and {self.unmatched[0]} lies in {spans[1]}.'
+            )
+        if self.unmatched:
+            log.warning(f'Not taught, for lack of a mask: {listing(self.unmatched)}')
+
+    @cached_property
+    def found(self) -> Mapping[int, Path]:
+        """Each code that occurs on the imagery, with a file in which it does."""
+        if not self.classes:  # Indices mean nothing where palettes differ.
+            palettes = {bytes(p) for m in self.places if (p := palette(open_raster(m))) is not None}
+            self.by_colour = len(palettes) > 1
+        found = self._scan()
+        if not self.by_colour and not self.classes and max(found, default=0) >= COLOUR:
+            self.by_colour = True
+            found = self._scan()
+        return found
+
+    def _scan(self) -> dict[int, Path]:
+        found: dict[int, Path] = {}
+        for grid in self.grids:
+            for scene, box in zip(grid.scenes, grid.boxes, strict=True):
+                for path in self.matches[scene.path]:
+                    for tile in box.tiles((1024, 1024)):
+                        codes = self._warp(path, scene, box, tile & box)
+                        found = dict.fromkeys(np.unique(runs(codes)[1]).tolist(), path) | found
+        found.pop(UNCOVERED, None)
+        return found
+
+    def own_legend(self) -> Legend:
+        """Settle the classes from these masks."""
+        return mask_legend(self.found, self.classes)
+
+    def use(self, legend: Legend) -> None:
+        """Read with this legend from now on, refusing codes that it lacks."""
+        self.legend = legend.for_masks(self.found, self.classes)
+
+    def read(self, grid: Grid, box: Box) -> np.ndarray:
+        """Return the classes of a window."""
+        codes = np.full(box.shape, UNCOVERED, np.int32)
+        for i in reversed(grid.hits(box)):
+            part = box & grid.boxes[i]
+            for path in self.matches[grid.scenes[i].path]:
+                own, target = (
+                    self._warp(path, grid.scenes[i], grid.boxes[i], part),
+                    codes[part.within(box)],
+                )
+                np.copyto(target, own, where=(own != UNCOVERED) & ((own != NODATA) | (target < 0)))
+        _, values, lengths = runs(codes)
+        distinct, positions = np.unique(values, return_inverse=True)
+        classes = [self.legend.index.get(code, UNMAPPED) for code in distinct.tolist()]
+        return np.array(classes, np.uint8)[positions].repeat(lengths).reshape(box.shape)
+
+    def _warp(self, path: Path, scene: Scene, whole: Box, part: Box) -> np.ndarray:
+        """Read a mask on a part of a scene; both boxes are on the scene's grid."""
+        mask, image = self.places[path], scene.place
+        if mask.transform is None or image.transform is None:
+            scale = Affine.scale(image.shape[1] / mask.shape[1], image.shape[0] / mask.shape[0])
+            mask, image = (
+                Place(None, scale, mask.shape),
+                Place(None, Affine.identity(), image.shape),
+            )
+        assert mask.transform is not None and image.transform is not None
+        codes = np.full(part.shape, UNCOVERED, np.int32)
+        if (offset := mask.offset_in(image, 0.49)) is not None:
+            own = Box.at(whole.x0 + offset[0], whole.y0 + offset[1], mask.shape)
+            if (shared := part & own).area:
+                window = shared.window(own)
+                codes[shared.within(part)] = read_codes(path, window, self.by_colour, self.keep)
+            return codes
+
+        target = image.transform @ Affine.translation(part.x0 - whole.x0, part.y0 - whole.y0)
+        crs = [p.crs or image.crs or mask.crs or PLANE for p in (image, mask)]
+        height, width = part.shape
+        outline = [target @ (width * x / 4, height * y / 4) for x in range(5) for y in range(5)]
+        columns, rows = ~mask.transform @ np.array(transform(*crs, *np.transpose(outline)))
+        own = Box.at(0, 0, mask.shape)
+        needed = (
+            Box(*map(int, (columns.min(), rows.min(), columns.max(), rows.max()))).grown(3) & own
+        )
+        if needed.area:
+            reproject(
+                read_codes(path, needed.window(own), self.by_colour, self.keep),
+                codes,
+                src_transform=mask.transform @ Affine.translation(needed.x0, needed.y0),
+                src_crs=crs[1],
+                dst_transform=target,
+                dst_crs=crs[0],
+                init_dest_nodata=False,
+                tolerance=0,
+            )
+        return codes
+
+
+def _own_grid(path: Path, place: Place) -> Grid:
+    return Grid([(Scene(((path, (1,)),), place, np.dtype('u1')), (0, 0))])
+
+
+def _stem(path: Path) -> str:
+    return re.sub(rf'^{ROLE}[_.-]|[_.-]{ROLE}$', '', path.stem.casefold())
+
+
+def _match_by_place(places: Mapping[Path, Place], grids: Sequence[Grid]) -> dict[Path, list[Path]]:
+    placed = [path for path, place in places.items() if place.transform is not None]
+    if not placed:
+        return {}
+    masks = [_own_grid(p, places[p]) for p in placed]
+    tree = shapely.STRtree(gathered([(m, m.outlines([m.box])) for m in masks], grids[0]).geometry)
+    # Shrunk, so that a neighbour's mask does not match by its edge.
+    inner = [(grid, grid.outlines([box.grown(-0.4) for box in grid.boxes])) for grid in grids]  # type: ignore[arg-type]
+    scenes = [scene for grid in grids for scene in grid.scenes]
+    matches: dict[Path, list[Path]] = {}
+    for scene, mask in sorted(
+        tree.query(gathered(inner, grids[0]).geometry, 'intersects').T.tolist()
+    ):
+        matches.setdefault(scenes[scene].path, []).append(placed[mask])
+    return matches

@@ -1,0 +1,139 @@
+"""Scenes that share a pixel grid, read as one image with no resampling."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import shapely
+from affine import Affine
+from geopandas import GeoSeries
+from pyproj import CRS
+
+from .rasters import small_block_cache
+from .geometry import ground_area, moved, touching
+from .boxes import Box
+from .scenes import PIXEL_SPACE, Scene
+
+#: How far, in pixels, a tile's corner may lie off the grid. Web tiles in degrees drift a little.
+TOLERANCE = 0.2
+
+
+class Grid:
+    """A mosaic of adjoining scenes, addressed in pixels from its top left corner."""
+
+    def __init__(self, members: Sequence[tuple[Scene, tuple[int, int]]]) -> None:
+        """Lay out scenes, each with its (column, row) on the first one's grid."""
+        left, top = (min(offset[axis] for _, offset in members) for axis in (0, 1))
+        self.scenes = [scene for scene, _ in members]
+        self.boxes = [Box.at(x - left, y - top, scene.place.shape) for scene, (x, y) in members]
+        self._corners = np.array(self.boxes).T
+        self.box = Box(0, 0, *self._corners[2:].max(1).tolist())
+        self.count = self.scenes[0].count
+        self.dtype = np.result_type(*{scene.dtype for scene in self.scenes})
+        place = self.scenes[0].place
+        self.crs: CRS | None = place.crs
+        self.placed = place.transform is not None
+        self.transform: Affine = (place.transform or PIXEL_SPACE) @ Affine.translation(left, top)
+
+    @cached_property
+    def space(self) -> str:
+        """Name the plane of its coordinates; an image with no georeference has its own."""
+        return (self.crs.to_wkt() if self.crs else '') if self.placed else str(self.scenes[0].path)
+
+    @property
+    def pixel_size(self) -> float:
+        """The mean side of a pixel, in the units of the CRS."""
+        return abs(self.transform.determinant) ** 0.5
+
+    @property
+    def resolution(self) -> tuple[float, float]:
+        """A pixel's width and height, in the units of the CRS."""
+        across, down, _ = self.transform.column_vectors
+        return math.hypot(*across), math.hypot(*down)
+
+    @property
+    def pixel_area(self) -> float | None:
+        """A pixel's area on the ground in square metres, if there is a CRS."""
+        whole = GeoSeries(self.outlines([self.box]), crs=self.crs)
+        return float(ground_area(whole)[0] / self.box.area) if self.crs else None
+
+    def outlines(self, boxes: Sequence[Box]) -> np.ndarray:
+        """Return boxes as polygons in the grid's CRS, with vertices enough to reproject."""
+        polygons = shapely.box(*np.array(boxes).reshape(-1, 4).T)
+        return moved(shapely.segmentize(polygons, shapely.length(polygons) / 32), self.transform)
+
+    def hits(self, box: Box) -> list[int]:
+        """List the scenes that a box meets."""
+        x0, y0, x1, y1 = self._corners
+        return np.flatnonzero(
+            (x0 < box.x1) & (x1 > box.x0) & (y0 < box.y1) & (y1 > box.y0)
+        ).tolist()
+
+    def cells(self, size: int) -> list[Box]:
+        """List the lattice squares that hold any scene, cut to the grid, row by row."""
+        cells = {cell & self.box for box in self.boxes for cell in box.cells(size)}
+        return sorted(cells, key=lambda cell: (cell.y0, cell.x0))
+
+    def covered(self, box: Box) -> np.ndarray:
+        """Mark the pixels of a box that lie in a file."""
+        covered = np.zeros(box.shape, bool)
+        for i in self.hits(box):
+            covered[(box & self.boxes[i]).within(box)] = True
+        return covered
+
+    @small_block_cache()
+    def read(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """Return pixels, ``(C, H, W)`` and 0 where invalid, and which are valid, ``(H, W)``."""
+        image, valid = np.zeros((self.count, *box.shape), self.dtype), np.zeros(box.shape, bool)
+        for i in reversed(self.hits(box)):  # Where files overlap, the first valid pixel wins.
+            part = box & self.boxes[i]
+            pixels, present = self.scenes[i].read(part.window(self.boxes[i]))
+            np.copyto(image[part.within(box)], pixels, where=True if present.all() else present)
+            valid[part.within(box)] |= present
+        return image, valid
+
+
+def make_grids(scenes: Sequence[Scene]) -> list[Grid]:
+    """Join scenes that touch and share a pixel grid.
+
+    A scene that mostly covers another shows the same ground again, so it starts a new grid.
+    """
+    singles = [Grid([(scene, (0, 0))]) for scene in scenes]
+    if not singles[0].placed:
+        return singles
+    neighbours: list[list[int]] = [[] for _ in scenes]
+    outlines = np.concatenate([grid.outlines([grid.box]) for grid in singles])
+    for a, b in touching(outlines, min(grid.pixel_size for grid in singles) / 2).T.tolist():
+        neighbours[a].append(b)
+
+    grids, free = [], set(range(len(scenes)))
+    for first in range(len(scenes)):
+        if first not in free:
+            continue
+        free.remove(first)
+        boxes, queue = {first: singles[first].box}, [first]
+        for member in queue:
+            for i in sorted(free.intersection(neighbours[member])):
+                offset = scenes[i].place.offset_in(scenes[first].place, TOLERANCE)
+                if offset is None:
+                    continue
+                box = Box.at(*offset, scenes[i].place.shape)
+                others = (boxes[j] for j in neighbours[i] if j in boxes)
+                if all((box & other).area <= min(box.area, other.area) / 2 for other in others):
+                    boxes[i] = box
+                    queue.append(i)
+                    free.remove(i)
+        grids.append(Grid([(scenes[i], (boxes[i].x0, boxes[i].y0)) for i in sorted(boxes)]))
+    return grids
+
+
+def footprints(grids: Sequence[Grid]) -> list[GeoSeries]:
+    """Return the grids' outlines: one series for each CRS, indexed by the grid's number."""
+    numbers: dict[str, list[int]] = {}
+    for number, grid in enumerate(grids):
+        numbers.setdefault(grid.space, []).append(number)
+    return [
+        GeoSeries([grids[n].outlines([grids[n].box])[0] for n in own], own, crs=grids[own[0]].crs)
+        for own in numbers.values()
+    ]

@@ -1,0 +1,260 @@
+"""One image: its files, its place and its valid pixels."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from affine import Affine
+from pyproj import CRS
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import RasterioIOError
+from rasterio.windows import Window
+
+from ..errors import InputError, listing
+from ..files import find_rasters
+from .rasters import open_raster, unreadable
+
+log = logging.getLogger(__name__)
+
+MAX_BANDS = 512
+MAX_SIDE = 1_000_000
+MAX_PIXELS = 10**11
+#: Pixel space is drawn as GIS programs draw it: x is the column, y is minus the row.
+PIXEL_SPACE = Affine.scale(1, -1)
+
+Images = str | Path | Sequence[str | Path | Sequence[str | Path]]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a raster's pixels lie. With no georeference, *transform* is None."""
+
+    crs: CRS | None
+    transform: Affine | None
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, path: Path, default_crs: CRS | None = None) -> 'Place':
+        """Read a file's place; *default_crs* serves a file that has only a world file."""
+        raster = open_raster(path)
+        if max(raster.shape) > MAX_SIDE:
+            raise InputError(f'{path} is {raster.shape}, over the limit of {MAX_SIDE:,} px a side.')
+        if raster.transform.is_identity:
+            return cls(None, None, raster.shape)
+        crs = _crs(raster.crs.to_wkt()) if raster.crs else default_crs
+        return cls(crs, raster.transform, raster.shape)
+
+    def offset_in(self, other: 'Place', tolerance: float) -> tuple[int, int] | None:
+        """Return this raster's (column, row) on another's pixel grid, if it lies on it."""
+        if self.transform is None or other.transform is None:
+            return None
+        if self.crs is not other.crs and self.crs != other.crs:
+            return None
+        height, width = self.shape
+        corners = np.array([[0, width, 0, width], [0, 0, height, height]])
+        shifts = np.array(~other.transform @ self.transform @ tuple(corners)) - corners
+        offset = shifts[:, :1].round()
+        on_grid = np.abs(shifts - offset).max() <= tolerance
+        return (int(offset[0, 0]), int(offset[1, 0])) if on_grid else None
+
+
+@lru_cache
+def _crs(wkt: str) -> CRS:
+    return CRS.from_wkt(wkt)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """An image in one file, or in one file for each band.
+
+    Attributes:
+        parts: Each file, with the numbers of the bands to read from it.
+        place: Where the pixels lie.
+        dtype: A type that holds every band.
+        alpha_is_data: Whether a band that is marked as alpha really holds measurements.
+        band_names: Each band's description, file name or colour.
+    """
+
+    parts: tuple[tuple[Path, tuple[int, ...]], ...]
+    place: Place
+    dtype: np.dtype
+    alpha_is_data: bool = False
+    band_names: tuple[str, ...] = ()
+
+    @property
+    def path(self) -> Path:
+        """The file that names the scene."""
+        return self.parts[0][0]
+
+    @property
+    def count(self) -> int:
+        """The number of bands."""
+        return sum(len(bands) for _, bands in self.parts)
+
+    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """Return a window's pixels, ``(C, H, W)``, and which of them are valid, ``(H, W)``."""
+        stack, valid = [], np.ones((window.height, window.width), bool)
+        for path, bands in self.parts:
+            raster = open_raster(path)
+            try:
+                stack.append(raster.read(bands, window=window))
+                self._mask(raster, bands, window, stack[-1], valid)
+            except RasterioIOError as error:
+                raise unreadable(path, error) from error
+        return stack[0] if len(stack) == 1 else np.concatenate(stack, dtype=self.dtype), valid
+
+    def _mask(
+        self,
+        raster: rasterio.DatasetReader,
+        bands: tuple[int, ...],
+        window: Window,
+        pixels: np.ndarray,
+        valid: np.ndarray,
+    ) -> None:
+        flags = raster.mask_flag_enums[bands[0] - 1]
+        if MaskFlags.nodata in flags:
+            present = raster.read_masks(bands, window=window).astype(bool)
+            # A dark or bright pixel may have 0 or 255 in one band; -9999 is never real.
+            plausible = raster.nodata == 0 or pixels.dtype == np.uint8
+            valid &= present.any(0) if plausible else present.all(0)
+        elif MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags:
+            valid &= raster.read_masks(bands[0], window=window).astype(bool)
+        if not self.alpha_is_data and ColorInterp.alpha in (kinds := raster.colorinterp):
+            valid &= raster.read(kinds.index(ColorInterp.alpha) + 1, window=window).astype(bool)
+        if pixels.dtype.kind == 'f':  # NaN, and the lowest float, often go undeclared.
+            valid &= (np.abs(pixels) < 1e30).all(0)
+
+
+def find_scenes(
+    images: Images, argument: str, bands: Sequence[int | str] | None = None, crs: CRS | None = None
+) -> list[Scene]:
+    """Inspect the images that a setting names.
+
+    Args:
+        images: A file, folder or glob, or a list of them. An inner list is one scene's bands.
+        argument: The setting's name, for messages.
+        bands: Numbers from 1, or descriptions; default all but alpha.
+        crs: The CRS of files that are placed by a world file alone.
+    """
+    stacks: list[tuple[Path, ...]] = []
+    for entry in [images] if isinstance(images, str | Path) else images:
+        if isinstance(entry, str | Path):
+            stacks += [(path,) for path in find_rasters(entry, argument)]
+        else:
+            stacks.append(tuple(path for part in entry for path in find_rasters(part, argument)))
+    if not stacks or not all(stacks):
+        raise InputError(f'{argument} is an empty list. Name a file, folder or glob.')
+    stacks = _without_vrt_sources(list(dict.fromkeys(stacks)))
+    alpha_is_data = any(_alpha_is_data(path) for stack in stacks[:16] for path in stack)
+    if alpha_is_data:
+        log.info(f'{argument}: the band marked as alpha holds measurements, and is used as one.')
+    scenes = [_inspect(stack, bands, crs, alpha_is_data) for stack in stacks]
+    require_alike(scenes)
+    if (pixels := sum(math.prod(scene.place.shape) for scene in scenes)) > MAX_PIXELS:
+        raise InputError(
+            f'{argument}: {pixels:,} pixels, over the limit of {MAX_PIXELS:,}. Name a part of them.'
+        )
+    return scenes
+
+
+def require_alike(scenes: Sequence[Scene]) -> None:
+    """Refuse scenes that one model and one map cannot serve together."""
+    first = scenes[0]
+    for scene in scenes:
+        if scene.count != first.count:
+            raise InputError(
+                f'{scene.path} has {scene.count} bands, but {first.path} has {first.count}. '
+                'Choose the common ones with `bands`, or leave the file out.'
+            )
+        kinds = [(s.place.transform is None, s.place.crs is None) for s in (scene, first)]
+        if kinds[0] != kinds[1]:
+            lacking, other = (scene, first) if kinds[0] > kinds[1] else (first, scene)
+            raise InputError(
+                f'{lacking.path} lacks the georeference that {other.path} has. Georeference it, '
+                'set images_crs if only its CRS is missing, or leave it out.'
+            )
+
+
+def _without_vrt_sources(stacks: list[tuple[Path, ...]]) -> list[tuple[Path, ...]]:
+    """Skip the files behind a VRT that lies beside them, which would count twice."""
+    vrts = [stack[0] for stack in stacks if stack[0].suffix.lower() == '.vrt']
+    sources = {Path(name).resolve() for vrt in vrts for name in open_raster(vrt).files[1:]}
+    return [stack for stack in stacks if not sources or stack[0].resolve() not in sources]
+
+
+def _alpha_is_data(path: Path) -> bool:
+    """GDAL marks the fourth of four byte bands as alpha by default, near infrared included."""
+    raster = open_raster(path)
+    if ColorInterp.alpha not in raster.colorinterp:
+        return False
+    middle = Window(raster.width // 2 - 128, raster.height // 2 - 128, 256, 256)
+    try:
+        alpha = raster.read(
+            raster.colorinterp.index(ColorInterp.alpha) + 1, window=middle.crop(*raster.shape)
+        )
+    except RasterioIOError as error:
+        raise unreadable(path, error) from error
+    return bool(((alpha > 0) & (alpha < alpha.max())).mean() > 0.5)
+
+
+def _inspect(
+    stack: tuple[Path, ...],
+    wanted: Sequence[int | str] | None,
+    crs: CRS | None,
+    alpha_is_data: bool,
+) -> Scene:
+    place = Place.of(stack[0], crs)
+    available = []
+    for path in stack:
+        raster, own = open_raster(path), Place.of(path, crs)
+        if own != place and (own.shape != place.shape or own.offset_in(place, 0.01) != (0, 0)):
+            raise InputError(
+                f'{path} is not on the pixel grid of {stack[0]}, so they are not bands of one '
+                'scene. Resample them into one file or VRT first.'
+            )
+        if ColorInterp.palette in raster.colorinterp:
+            raise InputError(
+                f'{path} has a colour palette. If it is a mask, keep it apart from the images; '
+                'otherwise expand it (gdal_translate -expand rgb).'
+            )
+        for band, kind in enumerate(raster.colorinterp, 1):
+            if kind != ColorInterp.alpha or alpha_is_data:
+                name = raster.descriptions[band - 1] or (path.stem if len(stack) > 1 else kind.name)
+                available.append((path, band, name, raster.dtypes[band - 1]))
+    names = [name for _, _, name, _ in available]
+    chosen = available if wanted is None else [available[_band(b, names, stack[0])] for b in wanted]
+    if not 0 < len(chosen) <= MAX_BANDS:
+        raise InputError(f'{stack[0]}: {len(chosen)} bands. Choose 1 to {MAX_BANDS} with `bands`.')
+    if any('complex' in dtype for *_, dtype in chosen):
+        raise InputError(f'{stack[0]} holds complex numbers. Convert them to amplitudes first.')
+    parts: list[tuple[Path, tuple[int, ...], str]] = []
+    for path, band, _, dtype in chosen:  # One read serves neighbours of one file and type.
+        if parts and parts[-1][::2] == (path, dtype):
+            parts[-1] = path, (*parts[-1][1], band), dtype
+        else:
+            parts.append((path, (band,), dtype))
+    common = np.result_type(*(part[2] for part in parts))
+    scene = Scene(
+        tuple(part[:2] for part in parts),
+        place,
+        common,
+        alpha_is_data,
+        tuple(band[2] for band in chosen),
+    )
+    scene.read(Window(place.shape[1] - 1, place.shape[0] - 1, 1, 1))  # A cut file lacks its end.
+    return scene
+
+
+def _band(band: int | str, names: list[str], path: Path) -> int:
+    if isinstance(band, str) and band in names:
+        return names.index(band)
+    if str(band).isdigit() and 1 <= int(band) <= len(names):
+        return int(band) - 1
+    raise InputError(
+        f'bands: {path} has no band {band!r}. Use 1 to {len(names)}, or one of: {listing(names)}.'
+    )

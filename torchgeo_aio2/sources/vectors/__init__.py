@@ -1,0 +1,1 @@
+"""A user's vector layer: reading it as labels, and copying it untouched."""

@@ -1,0 +1,111 @@
+"""Labels that come as polygons, painted on the imagery's grid."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+from geopandas import GeoDataFrame
+
+from ...errors import InputError
+from ..geometry import polygonal
+from ..legend import UNMAPPED, Classes, Legend, vector_legend
+from .origins import origin_field, withdrawn
+from .layer import Layer
+from ..boxes import Box
+from ..mosaics import Grid, footprints
+from ..scenes import Images
+from ..polygons import Shapes, file_outlines, reprojected
+
+
+def read_polygons(layer: Layer, grids: Sequence[Grid], columns: list[str] | None) -> GeoDataFrame:
+    """Read a layer's repaired polygons near the imagery, in the first grid's CRS."""
+    if not grids[0].placed:
+        raise InputError(
+            f'{grids[0].scenes[0].path} has no georeference, so {layer} cannot be laid over it. '
+            'Georeference the images, or give masks as `labels`.'
+        )
+    return reprojected(layer.polygons(footprints(grids), columns), grids[0])
+
+
+def require_overlap(layer: Layer, frame: GeoDataFrame, grids: Sequence[Grid]) -> None:
+    """Refuse polygons of which none lies on the imagery."""
+    files = file_outlines(grids, grids[0]).geometry
+    tree, polygons = shapely.STRtree(files), frame.geometry.to_numpy()
+    chunks = (polygons[start : start + 1000] for start in range(0, len(polygons), 1000))
+    if not any(tree.query(chunk, 'intersects').size for chunk in chunks):
+        raise layer.no_overlap(footprints(grids))
+
+
+class VectorLabels:
+    """The polygons of a set of grids."""
+
+    legend: Legend
+    shapes: Shapes
+
+    def __init__(
+        self,
+        layer: Layer,
+        grids: Sequence[Grid],
+        classes: Classes | None,
+        class_field: str | None,
+        background: bool,
+        decided: GeoDataFrame | None = None,
+    ) -> None:
+        """Read the layer.
+
+        Args:
+            layer: The file.
+            grids: The imagery.
+            classes: The user's list or map.
+            class_field: The attribute that holds the classes.
+            background: Whether ground with no polygon is class 0.
+            decided: Verdicts; what a merge added to the layer is no label once it is rejected.
+        """
+        self.layer, self.grids, self.classes, self.background = layer, grids, classes, background
+        self.class_field, self.decided = class_field, decided
+        self.frame = self.polygons([class_field] if class_field else [])
+
+    def polygons(self, columns: list[str] | None) -> GeoDataFrame:
+        """Read the labels as the file has them now, with some attributes or all."""
+        layer = replace(self.layer)
+        if self.decided is None or not (self.decided['verdict'] == 'reject').any():
+            return read_polygons(layer, self.grids, columns)
+        origin, _ = origin_field(layer)
+        if columns is not None and origin in layer.header.fields:
+            columns = [*columns, origin]
+        frame = read_polygons(layer, self.grids, columns)
+        valid = frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
+        return frame[~withdrawn(valid, origin, reprojected(self.decided, self.grids[0]), True)]
+
+    def require_any(self, where: Images) -> None:
+        """Refuse a layer that has nothing on the imagery."""
+        require_overlap(self.layer, self.frame, self.grids)
+
+    def own_legend(self) -> Legend:
+        """Settle the classes from these polygons."""
+        values = self.frame[self.class_field] if self.class_field else None
+        return vector_legend(values, self.classes, self.background)
+
+    def classify(self, frame: GeoDataFrame) -> np.ndarray:
+        """Return the class of each feature."""
+        if self.class_field:
+            return self.legend.classify(frame[self.class_field], self.layer)
+        return np.ones(len(frame), np.uint8)
+
+    def use(self, legend: Legend) -> None:
+        """Read with this legend from now on, refusing values that it lacks."""
+        self.legend = legend
+        self.shapes = Shapes(self.frame[['geometry']], self.classify(self.frame))
+
+    def hull(self, margin: int) -> Shapes:
+        """Return the polygons' convex hull, widened by *margin* pixels."""
+        corners = shapely.get_coordinates(self.frame.geometry.to_numpy())
+        hulls = [shapely.linestrings(corners).convex_hull] if len(corners) else []
+        distance = margin * max(self.grids[0].resolution)
+        widened = shapely.buffer(np.array(hulls, object), distance, join_style='mitre')
+        return Shapes(GeoDataFrame(geometry=widened, crs=self.frame.crs))
+
+    def read(self, grid: Grid, box: Box) -> np.ndarray:
+        """Return the classes of a window; ground with no polygon is unmapped."""
+        return self.shapes.burn(grid, box, UNMAPPED)

@@ -1,0 +1,330 @@
+"""Reading a user's vector layer, and repairing it into valid polygons."""
+
+import logging
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyogrio
+import shapely
+from geopandas import GeoDataFrame, GeoSeries
+from pyogrio.errors import DataLayerError, DataSourceError
+from pyproj import CRS
+from pyproj.exceptions import CRSError
+from shapely.errors import ShapelyError
+
+from ...errors import InputError, listing
+from ...files import existing
+from . import gdal
+from . import geoparquet
+from . import wkb
+from ..geometry import LINEAR, POLYGONAL, polygonal
+from .region import Region, boxes_of
+from .tables import Batch, Header, flat, free_name
+
+log = logging.getLogger(__name__)
+#: The formats that can be written, by suffix.
+DRIVERS = {
+    '.gpkg': 'GPKG',
+    '.geojson': 'GeoJSON',
+    '.json': 'GeoJSON',
+    '.fgb': 'FlatGeobuf',
+    '.parquet': geoparquet.DRIVER,
+    '.geoparquet': geoparquet.DRIVER,
+}
+VECTOR_SUFFIXES = (*DRIVERS, '.shp', '.zip', '.gdb', '.kml', '.gml', '.geojsonl')
+#: What the libraries raise for a file that they cannot read or write.
+FILE_ERRORS = (DataSourceError, DataLayerError, pa.ArrowException, ShapelyError, ValueError)
+
+
+def is_vector(path: object) -> bool:
+    """Say whether a path names a vector file rather than rasters."""
+    return isinstance(path, str | Path) and Path(path).suffix.lower() in VECTOR_SUFFIXES
+
+
+def parse_crs(text: str | int, argument: str) -> CRS:
+    """Read a CRS that a user typed."""
+    try:
+        return CRS.from_user_input(text)
+    except CRSError as error:
+        raise InputError(f'{argument}={text!r} is no CRS. Write it as EPSG:32633.') from error
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer of a vector file, and how to understand it.
+
+    Attributes:
+        path: The file.
+        argument: The setting that named the file, for messages.
+        name: The layer, if the file has several.
+        crs: The CRS of a file that declares none.
+        line_width: The width of lines in metres; without it they are not labels.
+        needs_crs: Whether to refuse a layer whose CRS is unknown.
+        where: A filter on the attributes, in GDAL's SQL; for a GeoPackage only.
+    """
+
+    path: str
+    argument: str = 'labels'
+    name: str | None = None
+    crs: str | None = None
+    line_width: float | None = None
+    needs_crs: bool = True
+    where: str | None = None
+
+    def __str__(self) -> str:
+        return f'{self.argument}: {self.path}'
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn the libraries' errors into a refusal."""
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings('ignore', 'Measured|Non closed ring|Several features')
+                yield
+        except InputError:
+            raise
+        except (*FILE_ERRORS, OSError, zipfile.BadZipFile) as error:
+            way_out = 'Save it again from a GIS; text must be UTF-8'
+            if self.path.lower().endswith(('.shp', '.zip')):
+                way_out += ', unless a .cpg file beside the .shp names its encoding, such as 1252'
+            raise InputError(f'{self} cannot be read ({error}). {way_out}.') from error
+
+    @cached_property
+    def header(self) -> Header:
+        """What the file says about the layer."""
+        path = existing(self.path, self.argument)
+        with self.reading():
+            if DRIVERS.get(path.suffix.lower()) == geoparquet.DRIVER:
+                return geoparquet.read_header(str(path))
+            inner = _inside_zip(path)
+            # GeoJSON has one layer, and each opening parses all of it.
+            name = None if path.suffix.lower() == '.geojson' else self._choose_layer(inner)
+            return gdal.read_header(inner, name)
+
+    def batches(
+        self,
+        columns: Sequence[str] | None = None,
+        geometry: bool = True,
+        bbox: tuple[float, ...] | None = None,
+    ) -> Iterator[Batch]:
+        """Read features exactly, some at a time. The first batch is empty, and gives the types.
+
+        Args:
+            columns: The attributes that are needed; default all.
+            geometry: Whether the geometry is.
+            bbox: Features outside it may be left out.
+        """
+        header = self.header
+        for column in set(columns or ()) - set(header.fields):
+            raise InputError(
+                f'{self} has no field {column!r}. Set class_field to one of: '
+                f'{listing(header.fields)}.'
+            )
+        if header.driver == geoparquet.DRIVER:
+            batches = geoparquet.read_batches(header, columns, geometry)
+        else:
+            batches = gdal.read_batches(header, columns, geometry, bbox, self.where)
+        while True:
+            with self.reading():
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch
+
+    @cached_property
+    def extent(self) -> tuple[float, ...]:
+        """The bounds of all features; NaN if there are none."""
+        if self.header.extent is not None:
+            return self.header.extent
+        low = high = np.full(2, np.nan)
+        for keys, table in self.batches([]):
+            bounds = self._bounds(keys, table)
+            low = np.fmin.reduce(np.vstack([low, bounds[:, :2]]))
+            high = np.fmax.reduce(np.vstack([high, bounds[:, 2:]]))
+        return (*low, *high)
+
+    def read(
+        self, near: Sequence[GeoSeries] = (), columns: list[str] | None = None
+    ) -> GeoDataFrame:
+        """Read features for our own use, in the file's order and indexed by their keys.
+
+        Curves become straight segments, and attributes get types that a GeoPackage has.
+
+        Args:
+            near: If given, some outlines. Features far from all of them are left out.
+            columns: The attributes to read; default all.
+        """
+        header, crs = self.header, self.crs_in_use
+        region = Region.around(near, crs, header.extent)
+        parts = []
+        for keys, table in self.batches(columns, bbox=region.bounds if region else None):
+            near_by = region.may_meet(self._bounds(keys, table)) if region else None
+            table = table.add_column(0, '', [keys])
+            parts.append(table if near_by is None else table.filter(near_by))
+        table = pa.concat_tables(parts)
+        keys, table = table[0].to_numpy(), table.remove_column(0)
+        shapes = self._shapes(keys, table[header.geometry])
+        if columns is None:
+            # Only a key with a name of its own tells the user something.
+            skipped = {header.geometry, 'fid'} if header.id == 'fid' else {header.geometry}
+            columns = [name for name in table.column_names if name not in skipped]
+        names = {name: name for name in columns}
+        if 'geometry' in names:
+            names['geometry'] = free_name('geometry', columns, '_given')
+        cells = {new: pd.arrays.ArrowExtensionArray(flat(table[n])) for n, new in names.items()}
+        frame = GeoDataFrame(cells, keys, geometry=GeoSeries(shapes, keys, crs))
+        return (frame.iloc[region.meets(shapes)] if region else frame).sort_index()
+
+    def _bounds(self, keys: np.ndarray, table: pa.Table) -> np.ndarray:
+        column = table[self.header.geometry]
+        bounds = wkb.quick_bounds(column)
+        rest = np.isnan(bounds[:, 0])
+        bounds[rest] = shapely.bounds(self._shapes(keys[rest], column.filter(rest)))
+        return bounds
+
+    def _shapes(self, keys: np.ndarray, column: pa.ChunkedArray) -> np.ndarray:
+        with self.reading():
+            # A collection may hold curves too.
+            curved = any(kind % 1000 >= wkb.COLLECTION for kind in wkb.kinds_of(column))
+            if curved and self.header.driver not in ('GeoJSON', geoparquet.DRIVER):
+                return shapely.from_wkb(gdal.linear_geometry(self.header, keys), on_invalid='fix')
+            return shapely.from_wkb(column.to_numpy(), on_invalid='fix')
+
+    def outlines(self, near: GeoSeries, columns: list[str]) -> GeoDataFrame:
+        """Return the ground that each feature near some shapes covers, in the CRS of those."""
+        if near.empty:
+            return GeoDataFrame(columns=columns, geometry=[], crs=near.crs)
+        frame = self.read([near], columns)
+        shapes = shapely.force_2d(frame.geometry.to_numpy())
+        self._widen(shapes, frame.crs)
+        frame = frame.set_geometry(GeoSeries(shapes, frame.index, crs=frame.crs))
+        frame = frame.to_crs(near.crs) if frame.crs and near.crs else frame
+        return frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
+
+    def _choose_layer(self, path: str) -> str:
+        kinds = {name: kind for name, kind in pyogrio.list_layers(path) if kind}
+        unusable = ('Point', 'Line') if self.line_width is None else ('Point',)
+        usable = [name for name, kind in kinds.items() if not any(u in kind for u in unusable)]
+        usable = usable or list(kinds)
+        if self.name in kinds or (self.name is None and len(usable) == 1):
+            return self.name or usable[0]
+        if len(kinds) == 1 and self.argument != 'labels':
+            return usable[0]  # `layer` is about the training labels' file.
+        way_out = 'Set `layer` to one' if 'labels' in self.argument else 'Save one by itself'
+        raise InputError(f'{self} has the layers [{listing(usable)}]. {way_out}.')
+
+    @cached_property
+    def crs_in_use(self) -> CRS | None:
+        """The CRS that the file declares, or else the one that the user gave."""
+        declared = self.header.crs
+        crs = None if declared is None else CRS.from_user_input(declared)
+        if crs is not None and crs.name.lower().startswith('undefined'):
+            crs = None
+        # GeoJSON that declares nothing is read as degrees, even when it is in metres.
+        if crs is not None and crs.is_geographic:
+            crs = None if (np.abs(self.extent) > (360, 90, 360, 90)).any() else crs
+        given = None if self.crs is None else parse_crs(self.crs, 'labels_crs')
+        if crs is None and given is None and self.needs_crs:
+            raise InputError(
+                f'{self} declares no CRS that fits its coordinates ({_extent(self.extent)}). '
+                'Set labels_crs to the CRS that they are in, such as EPSG:32633.'
+            )
+        if crs and given and self.argument == 'labels' and not crs.equals(given, True):
+            log.warning(f'{self} declares {crs.name}, so labels_crs is not used for it.')
+        return crs or given
+
+    def polygons(
+        self, near: Sequence[GeoSeries] = (), columns: list[str] | None = None
+    ) -> GeoDataFrame:
+        """Read as :meth:`read` does, and keep valid 2-D polygons; ``attrs`` counts the repairs."""
+        frame = self.read(near, columns)
+        shapes = frame.geometry.to_numpy().copy()
+        counts: Counter[str] = Counter({'away from the imagery': self.header.count - len(frame)})
+        raised = shapely.has_z(shapes) | shapely.has_m(shapes)
+        counts['flattened to 2-D'] = raised.sum()
+        shapes[raised] = shapely.force_2d(shapes[raised])
+        empty = shapely.is_missing(shapes) | shapely.is_empty(shapes)
+        counts['null or empty, skipped'] = empty.sum()
+
+        kind = shapely.get_type_id(shapes)
+        lines, areas = np.isin(kind, LINEAR) & ~empty, np.isin(kind, POLYGONAL) & ~empty
+        mixed = (kind == shapely.GeometryType.GEOMETRYCOLLECTION) & ~empty
+        if self.line_width is not None:
+            self._widen(shapes, frame.crs)
+            counts['lines widened'] = lines.sum()
+        elif lines.sum() > (areas | mixed).sum():
+            raise InputError(f'{self} is mostly lines. Set line_width, in metres, to use them.')
+        counts['collections reduced to polygons'] = mixed.sum()
+        counts['invalid, repaired'] = (~shapely.is_valid(shapes[areas])).sum()
+        shapes = polygonal(shapes)
+        keep = ~shapely.is_empty(shapes)
+        counts['points, lines or slivers, skipped'] = (~keep & ~empty).sum()
+        if len(frame) and not keep.any():
+            raise InputError(f'{self} holds no polygons. Points cannot be labels.')
+
+        frame = frame.set_geometry(GeoSeries(shapes, frame.index, crs=frame.crs))[keep]
+        repeated = _duplicates(frame)
+        counts['duplicates, skipped'] = repeated.sum()
+        frame = frame[~repeated]
+        frame.attrs = {'repairs': {what: int(n) for what, n in counts.items() if n}}
+        return frame
+
+    def _widen(self, geometries: np.ndarray, crs: CRS | None) -> None:
+        """Turn lines into polygons, in place, if they have a width."""
+        kinds = (*LINEAR, shapely.GeometryType.GEOMETRYCOLLECTION)
+        thin = np.isin(shapely.get_type_id(geometries), kinds) & ~shapely.is_empty(geometries)
+        if self.line_width is None or not thin.any():
+            return
+        shapes = GeoSeries(geometries[thin], crs=crs)
+        metric = shapes.to_crs(shapes.estimate_utm_crs())
+        parts = metric.explode()
+        lines = parts[np.isin(shapely.get_type_id(parts.to_numpy()), LINEAR)]
+        widened = pd.concat([parts.buffer(0), lines.buffer(self.line_width / 2)])
+        joined = widened.to_frame('geometry').dissolve(level=0)
+        geometries[thin] = joined.to_crs(crs).geometry.to_numpy()
+
+    def no_overlap(self, near: Sequence[GeoSeries]) -> InputError:
+        """Make the refusal for a layer that has nothing on the imagery."""
+        crs, extent = self.crs_in_use, self.extent
+        imagery = boxes_of(near, crs)
+        return InputError(
+            f'{self} has no polygon on the imagery. In {crs and crs.name}, the layer spans '
+            f'{_extent(extent)} and the imagery spans '
+            f'{_extent(shapely.total_bounds(imagery) if len(imagery) else None)}. '
+            'Check `layer`, and the CRS of both (labels_crs, images_crs).'
+        )
+
+
+def _inside_zip(path: Path) -> str:
+    """Point GDAL at the folder of a zipped Shapefile, which it seeks only at the top."""
+    if path.suffix.lower() != '.zip':
+        return str(path)
+    with zipfile.ZipFile(path) as archive:
+        members = [PurePosixPath(name) for name in archive.namelist()]
+    shapefiles = [m for m in members if m.suffix.lower() == '.shp' and m.name[0] != '.']
+    inner = shapefiles[0].parent if shapefiles else '.'
+    return f'/vsizip/{path.as_posix()}/{inner}'.removesuffix('/.')
+
+
+def _extent(bounds: Sequence[float] | None) -> str:
+    if bounds is None or not np.isfinite(bounds).all():
+        return 'nothing'
+    return 'x {0:.8g} to {2:.8g}, y {1:.8g} to {3:.8g}'.format(*bounds)
+
+
+def _duplicates(frame: GeoDataFrame) -> np.ndarray:
+    """Mark the features that a later one repeats exactly."""
+    suspects = frame.bounds.duplicated(keep=False).to_numpy()
+    repeated = np.zeros(len(frame), bool)
+    if suspects.any():
+        repeated[suspects] = frame[suspects].to_wkb().duplicated(keep='last')
+    return repeated
