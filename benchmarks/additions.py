@@ -9,9 +9,9 @@ import shapely
 
 from torchgeo_aio2 import SceneDataModule
 from torchgeo_aio2.inference.given import given_polygons
-from torchgeo_aio2.sources.mosaics import footprints
-from torchgeo_aio2.sources.geometry import polygonal
 from torchgeo_aio2.review.geopackage import read_run
+from torchgeo_aio2.sources.geometry import polygonal
+from torchgeo_aio2.sources.mosaics import footprints
 
 
 def area_on(shapes, others):
@@ -23,10 +23,10 @@ def area_on(shapes, others):
 def dropped_objects(path, complete):
     """Return the parts of the complete labels, on the imagery, that the given labels lack."""
     data = SceneDataModule(read_run(path)['inputs']['images'], complete)
-    ground = data.training_ground
-    whole = given_polygons(ground, ground.grids[0], 0).geometry.to_numpy()
+    imagery = data.training_imagery
+    whole = given_polygons(imagery, imagery.mosaics[0], 0).geometry.to_numpy()
     whole = (
-        polygonal(shapely.intersection(whole, footprints(ground.grids)[0].union_all()))
+        polygonal(shapely.intersection(whole, footprints(imagery.mosaics)[0].union_all()))
         if data.vector_labels
         else whole
     )

@@ -15,20 +15,19 @@ from torch import nn
 from torchvision.models import resnet50
 from torchvision.models.feature_extraction import create_feature_extractor
 
+from benchmarks.speed.timing import race
 from tests.plain_o2c import plain_o2c
 from torchgeo_aio2 import MeanTeacherWrapper, online_object_correction
 from torchgeo_aio2.methods.aio2.calibration import Calibration
+from torchgeo_aio2.methods.aio2.completeness import CompletenessEstimator
+from torchgeo_aio2.methods.aio2.o2c import missed_objects
+from torchgeo_aio2.methods.aio2.rule import CorrectionRule
+from torchgeo_aio2.methods.aio2.settings import Settings
 from torchgeo_aio2.methods.cct.consistency import CrossConsistency
-from torchgeo_aio2.methods.cct.features import Tap
+from torchgeo_aio2.methods.cct.features import FeatureHook
 from torchgeo_aio2.methods.cct.perturbations import PERTURBATIONS
 from torchgeo_aio2.methods.components import labeller
-from torchgeo_aio2.methods.aio2.completeness import Evidence
 from torchgeo_aio2.methods.losses import SegmentationLoss
-from torchgeo_aio2.methods.aio2.o2c import missed_objects
-from torchgeo_aio2.methods.aio2.rule import Rule
-from torchgeo_aio2.methods.aio2.settings import Settings
-
-from benchmarks.speed.timing import race
 
 DEVICE = sys.argv[1] if len(sys.argv) > 1 else 'cuda'
 ON_GPU = DEVICE == 'cuda'
@@ -129,14 +128,14 @@ def count_synchronisations():
         MeanTeacherWrapper(nn.Conv2d(2, 1, 1).to(DEVICE)),
         torch.rand(2, 8, 16, 16, device=DEVICE),
     )
-    rule, teaching = Rule([1], 0), Settings().teaching
-    calibration, evidence = Calibration(2).to(DEVICE), Evidence(2).to(DEVICE)
+    rule, pseudo_labels = CorrectionRule([1], 0), Settings().pseudo_labels
+    calibration, evidence = Calibration(2).to(DEVICE), CompletenessEstimator(2).to(DEVICE)
 
     def targets():
         raised = calibration(scores, labels, rule.classes)
         missed = missed_objects(labels, raised, rule, certain=evidence(labels, raised, rule))
-        teaching.target(labels, missed, rule, evidence.need)
-        teaching.weight(labels, raised, missed, rule, evidence.need)
+        pseudo_labels.target(labels, missed, rule, evidence.correction_weights)
+        pseudo_labels.weight(labels, raised, missed, rule, evidence.correction_weights)
 
     parts = {
         'teacher update': pair.update,
@@ -145,7 +144,7 @@ def count_synchronisations():
         'the default targets': targets,
     }
     for name in PERTURBATIONS:
-        module = CrossConsistency(Tap('', 8, 4), 1, {name: 2}).to(DEVICE)
+        module = CrossConsistency(FeatureHook('', 8, 4), 1, {name: 2}).to(DEVICE)
         parts[name] = lambda module=module: module(z, scores, labels < 9)[0].backward()
     if ON_GPU:
         with warnings.catch_warnings(action='ignore'):  # That the mode is a prototype.

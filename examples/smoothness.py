@@ -7,7 +7,7 @@ from lightning import Trainer, seed_everything
 
 from torchgeo_aio2 import AIO2Segmentation, DemoDataModule, smoothness_map
 from torchgeo_aio2.data.plot import plot_panels
-from torchgeo_aio2.methods.cct.features import find_tap, with_features
+from torchgeo_aio2.methods.cct.features import find_feature_hook, with_features
 
 epochs = int(sys.argv[1]) if len(sys.argv) > 1 else 10
 seed_everything(0)
@@ -19,7 +19,7 @@ data.setup('test')
 sample = data.test_dataset[0, (128, 128, 320, 320)]
 x = task.eval().normalise(sample['image'][None])
 with torch.no_grad():
-    z, _ = with_features(task.model, find_tap(task.model), x)
+    z, _ = with_features(task.model, find_feature_hook(task.model), x)
 panels = {
     'Image': sample['image'].byte().permute(1, 2, 0),
     'Labels': sample['mask'],

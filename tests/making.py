@@ -17,7 +17,7 @@ from rasterio import features
 from torchgeo.main import main
 
 from torchgeo_aio2 import AIO2Segmentation, SceneDataModule, cli
-from torchgeo_aio2.sources.geometry import moved
+from torchgeo_aio2.sources.geometry import transformed
 
 ACCELERATOR = os.environ.get('AIO2_ACCELERATOR', 'cpu')
 CRS = 'EPSG:32633'
@@ -63,7 +63,7 @@ def raster(path, array, transform=PLACE, crs=CRS, colormap=None, valid=None, **o
 
 def frame(shapes, transform=PLACE, crs=CRS, **fields):
     return geopandas.GeoDataFrame(
-        fields, geometry=moved(np.array(shapes, object), transform), crs=crs
+        fields, geometry=transformed(np.array(shapes, object), transform), crs=crs
     )
 
 
@@ -92,9 +92,9 @@ def module(**arguments):
     return data
 
 
-def whole(data, grid=0):
+def whole(data, mosaic=0):
     """Return a whole grid as one training sample of arrays."""
-    sample = data.train_dataset[grid, data.training_ground.grids[grid].box]
+    sample = data.train_dataset[mosaic, data.training_imagery.mosaics[mosaic].box]
     return {name: value.numpy() for name, value in sample.items()}
 
 

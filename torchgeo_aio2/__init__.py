@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from .data.module import SceneDataModule as SceneDataModule
     from .data.paired import WithUnlabelled as WithUnlabelled
     from .errors import InputError as InputError
-    from .methods.cct.features import smoothness_map as smoothness_map
     from .methods.aio2.o2c import online_object_correction as online_object_correction
     from .methods.aio2.teacher import MeanTeacherWrapper as MeanTeacherWrapper
     from .methods.aio2.triggers import ACTTracker as ACTTracker
+    from .methods.cct.features import smoothness_map as smoothness_map
     from .models.predictor import Predictor as Predictor
     from .tasks.aio2 import AIO2Segmentation as AIO2Segmentation
     from .tasks.cct import CCTSegmentation as CCTSegmentation

@@ -8,11 +8,10 @@ import warnings
 from fnmatch import fnmatch
 from pathlib import Path
 
-from torchgeo_aio2.files import atomic
-
 from benchmarks.accuracy import tables
 from benchmarks.accuracy.plan import METHODS, runs
 from benchmarks.accuracy.training import PROTOCOLS, train
+from torchgeo_aio2.files import atomic
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument('patterns', nargs='*', default=['*'], help='runs to train, such as "banepa_*"')

@@ -11,8 +11,8 @@ from rasterio.enums import Resampling
 from scipy import ndimage
 
 from torchgeo_aio2.files import atomic, find_rasters
-from torchgeo_aio2.sources.rasters import colour_code, colour_of, read_codes
 from torchgeo_aio2.sources.drop import choose, drop
+from torchgeo_aio2.sources.rasters import colour_code, colour_of, read_codes
 
 LAND, BUILDING, VEGETATION = '#8429F6', '#3C1098', '#FEDD3A'
 DUBAI = {

@@ -2,10 +2,15 @@
 
 from itertools import product
 
-from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation
-
-from benchmarks.accuracy.baselines import Annealed, Bootstrapping, PixelWise, Relaxation, SuperpixelVote
+from benchmarks.accuracy.baselines import (
+    Annealed,
+    Bootstrapping,
+    PixelWise,
+    Relaxation,
+    SuperpixelVote,
+)
 from benchmarks.accuracy.training import FEW, Run
+from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation
 
 PAPER = {
     'trigger': 'act',

@@ -7,6 +7,7 @@ import segmentation_models_pytorch as smp
 import torch
 from lightning import Callback, Trainer, seed_everything
 
+from benchmarks.accuracy.datasets import DUBAI, few_chips, splits, spoilt
 from torchgeo_aio2 import (
     AIO2Segmentation,
     DomainsDataModule,
@@ -16,8 +17,6 @@ from torchgeo_aio2 import (
 from torchgeo_aio2.methods.losses import probabilities
 from torchgeo_aio2.methods.metrics import class_scores, confusion_matrix
 from torchgeo_aio2.models.checkpoints import load_checkpoint
-
-from benchmarks.accuracy.datasets import DUBAI, few_chips, splits, spoilt
 
 FEW = {'massachusetts': 'few5+complete', 'dubai': 'few10+complete'}
 WATCHED = ('val_score', 'val_loss')

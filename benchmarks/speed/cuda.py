@@ -4,12 +4,11 @@ import multiprocessing
 
 import torch
 
-from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, SceneDataModule
-
 from benchmarks.speed.reading import StockModule
 from benchmarks.speed.scenes import scene
 from benchmarks.speed.timing import timed
 from benchmarks.speed.training import bare, epoch, stock_task
+from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, SceneDataModule
 
 BATCH, STEPS, WORKERS = 16, 60, 4
 

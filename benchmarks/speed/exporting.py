@@ -8,10 +8,9 @@ import pyogrio
 import torch
 from lightning import Trainer
 
-from torchgeo_aio2 import AIO2Segmentation, ExportCorrections, SceneDataModule
-
 from benchmarks.speed.scenes import scene
 from benchmarks.speed.timing import peak_memory, race, timed
+from torchgeo_aio2 import AIO2Segmentation, ExportCorrections, SceneDataModule
 
 CASES = {
     'commands': {'side': 2048, 'count': 2_000},

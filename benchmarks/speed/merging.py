@@ -12,14 +12,13 @@ import pyarrow as pa
 import pyogrio
 import shapely
 
-from torchgeo_aio2.files import atomic
-from torchgeo_aio2.sources.vectors.copying import copy_layer
-from torchgeo_aio2.review.geopackage import write_corrections
-from torchgeo_aio2.sources.vectors.tables import Changes
-from torchgeo_aio2.sources.vectors.layer import Layer
-
 from benchmarks.speed.scenes import CRS
 from benchmarks.speed.timing import race
+from torchgeo_aio2.files import atomic
+from torchgeo_aio2.review.geopackage import write_corrections
+from torchgeo_aio2.sources.vectors.copying import copy_layer
+from torchgeo_aio2.sources.vectors.layer import Layer
+from torchgeo_aio2.sources.vectors.tables import Changes
 
 FEATURES = {'gpkg': 5_000_000, 'parquet': 5_000_000, 'fgb': 5_000_000, 'geojson': 500_000}
 ADDITIONS = 1_000

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from benchmarks.accuracy.datasets import DUBAI
+from benchmarks.speed.timing import race
 from tests.plain_o2c import plain_o2c
 from torchgeo_aio2 import online_object_correction
 from torchgeo_aio2.sources.rasters import colour_code, read_codes
-
-from benchmarks.accuracy.datasets import DUBAI
-from benchmarks.speed.timing import race
 
 
 def thinned(complete, classes):

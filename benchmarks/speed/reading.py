@@ -6,10 +6,9 @@ from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets import RasterDataset, VectorDataset
 from torchgeo.samplers import RandomPatchSampler
 
-from torchgeo_aio2 import SceneDataModule
-
 from benchmarks.speed.scenes import scene
 from benchmarks.speed.timing import peak_memory, timed
+from torchgeo_aio2 import SceneDataModule
 
 CASES = {
     'plain': {'side': 8192, 'count': 10_000},

@@ -9,15 +9,14 @@ from lightning import Callback, Trainer
 from torch.nn import functional
 from torchgeo.tasks import SemanticSegmentation
 
-from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, SceneDataModule
-from torchgeo_aio2.methods.cct.consistency import CrossConsistency
-from torchgeo_aio2.methods.cct.features import Tap
-from torchgeo_aio2.methods.cct.perturbations import PAPER_DECODERS
-
 from benchmarks.speed.plain_cct import plain_consistency
 from benchmarks.speed.reading import StockModule
 from benchmarks.speed.scenes import scene
 from benchmarks.speed.timing import race, timed
+from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, SceneDataModule
+from torchgeo_aio2.methods.cct.consistency import CrossConsistency
+from torchgeo_aio2.methods.cct.features import FeatureHook
+from torchgeo_aio2.methods.cct.perturbations import PAPER_DECODERS
 
 MODEL = {'backbone': 'resnet18', 'task': 'binary'}
 BATCH, STEPS = 4, 12
@@ -114,7 +113,7 @@ def run(work, case):
 
 
 def _auxiliary():
-    module = CrossConsistency(Tap('', 64, 4), 1, PAPER_DECODERS)
+    module = CrossConsistency(FeatureHook('', 64, 4), 1, PAPER_DECODERS)
     z = torch.rand(BATCH, 64, 64, 64, requires_grad=True)
     p = functional.interpolate(torch.rand(BATCH, 1, 16, 16) ** 4, 256, mode='bilinear')
     target, counted = torch.cat([1 - p, p], 1), p[:, 0] >= 0

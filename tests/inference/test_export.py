@@ -38,13 +38,13 @@ from tests.making import (
 )
 from torchgeo_aio2 import SceneDataModule
 from torchgeo_aio2.inference import windows as inference
-from torchgeo_aio2.inference.candidates import Options, Search
+from torchgeo_aio2.inference.candidates import CandidateExtractor, PolygonOptions
 from torchgeo_aio2.inference.given import given_polygons
-from torchgeo_aio2.inference.windows import Tiler
-from torchgeo_aio2.sources.geometry import moved
-from torchgeo_aio2.review.geopackage import read_run
+from torchgeo_aio2.inference.windows import SlidingWindow
 from torchgeo_aio2.methods.aio2.o2c import missed_objects
-from torchgeo_aio2.methods.aio2.rule import Rule
+from torchgeo_aio2.methods.aio2.rule import CorrectionRule
+from torchgeo_aio2.review.geopackage import read_run
+from torchgeo_aio2.sources.geometry import transformed
 
 
 def test_the_format():
@@ -134,16 +134,18 @@ def test_any_tiling_equals_the_whole_scene_at_once(
                 image[:, rows, columns],
                 PLACE @ Affine.translation(x, y),
             )
-    labels, rule = raster(f'{seed}/mask.tif', mask), Rule([2, 1], background)
+    labels, rule = raster(f'{seed}/mask.tif', mask), CorrectionRule([2, 1], background)
 
     def search(images, patch, block, options):
         monkeypatch.setattr(inference, 'BLOCK', block)
-        (ground,) = SceneDataModule(images, labels).search_grounds
-        first = ground.grids[0]
-        known = given_polygons(ground, first, background)
-        return Search(Tiler(pixelwise, (patch, patch)), rule, options, first, known).run([ground])
+        (imagery,) = SceneDataModule(images, labels).export_imagery
+        first = imagery.mosaics[0]
+        known = given_polygons(imagery, first, background)
+        return CandidateExtractor(
+            SlidingWindow(pixelwise, (patch, patch)), rule, options, first, known
+        ).run([imagery])
 
-    exact = search(f'{seed}/{cut}', patch, block, Options(0, 1, 0))
+    exact = search(f'{seed}/{cut}', patch, block, PolygonOptions(0, 1, 0))
     scores = pixelwise(torch.from_numpy(image)[None].float(), None)
     expected = (
         missed_objects(torch.from_numpy(mask)[None], scores, rule, cut_radius=1).added[0].numpy()
@@ -154,8 +156,8 @@ def test_any_tiling_equals_the_whole_scene_at_once(
         if len(own):
             np.testing.assert_array_equal(on_grid(own, shape=mask.shape), expected == number + 1)
     a, b = (
-        search(f'{seed}/whole.tif', 64, block, Options()),
-        search(f'{seed}/{cut}', patch, block, Options()),
+        search(f'{seed}/whole.tif', 64, block, PolygonOptions()),
+        search(f'{seed}/{cut}', patch, block, PolygonOptions()),
     )
     assert a.is_valid.all() and exact.is_valid.all()
     assert shapely.equals_exact(a.geometry.to_numpy(), b.geometry.to_numpy(), 1e-6).all()
@@ -169,8 +171,8 @@ def test_blending_leaves_no_seam():
         return torch.nn.functional.pad(torch.ones(len(image), 1, 30, 30), (1, 1, 1, 1))
 
     bad_edges.classes = 'a'
-    ground = SceneDataModule(town()['images']).predict_ground
-    (block,) = Tiler(bad_edges, (32, 32)).blocks(ground)
+    imagery = SceneDataModule(town()['images']).predict_imagery
+    (block,) = SlidingWindow(bad_edges, (32, 32)).blocks(imagery)
     assert block.scores[0, 1:-1, 1:-1].min() > 0.75
 
 
@@ -182,7 +184,7 @@ def test_neighbours_holes_slivers_and_specks():
     files = {'images': raster('a.tif', image), 'labels': vector('a.gpkg', [mapped])}
     files['area'] = vector('area.gpkg', [shapely.box(0, 0, 160, 160)])
     found = export(files)
-    shapes = moved(found.sort_values('area_m2').geometry.to_numpy(), ~PLACE)
+    shapes = transformed(found.sort_values('area_m2').geometry.to_numpy(), ~PLACE)
     assert len(shapes) == 3
     for shape, truth in zip(shapes, (neighbour, disc, court), strict=True):
         assert (shape ^ truth).area < 0.1 * truth.area

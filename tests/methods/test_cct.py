@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from torchgeo_aio2.methods.cct.consistency import CrossConsistency, abce_weight, ramp
 from torchgeo_aio2.methods.cct.decoders import AuxiliaryDecoders, activate
-from torchgeo_aio2.methods.cct.features import Tap, smoothness_map
+from torchgeo_aio2.methods.cct.features import FeatureHook, smoothness_map
 from torchgeo_aio2.methods.cct.perturbations import PAPER_DECODERS, PERTURBATIONS, Perturbed
 from torchgeo_aio2.methods.cct.weak import activation_labels
 
@@ -102,7 +102,7 @@ def test_curvature_is_the_gradient_of_kl_at_a_small_probe(z, outputs):
 
 @pytest.mark.parametrize('name', PERTURBATIONS)
 def test_loss_equals_a_loop_of_convolutions_and_pixel_shuffles(z, name):
-    module = CrossConsistency(Tap('', 16, 2), 3, {name: 3})
+    module = CrossConsistency(FeatureHook('', 16, 2), 3, {name: 3})
     decoders = module.groups[name]
     for parameter in decoders.parameters():
         parameter.data.normal_()
@@ -128,7 +128,7 @@ def test_loss_equals_a_loop_of_convolutions_and_pixel_shuffles(z, name):
 
 def test_no_counted_pixel_and_no_object_are_harmless(z):
     target = torch.tensor([1.0, 0])[:, None, None].expand(2, 2, 40, 48)
-    module = CrossConsistency(Tap('', 16, 2), 1, PAPER_DECODERS)
+    module = CrossConsistency(FeatureHook('', 16, 2), 1, PAPER_DECODERS)
     assert module(z, target, torch.zeros(2, 40, 48, dtype=torch.bool))[0] == 0
 
 

@@ -11,13 +11,13 @@ from tests.plain_o2c import plain_o2c
 from torchgeo_aio2 import online_object_correction
 from torchgeo_aio2.methods import components
 from torchgeo_aio2.methods.aio2 import o2c
-from torchgeo_aio2.methods.losses import one_hot
 from torchgeo_aio2.methods.aio2.o2c import cut_reach, missed_objects, soft_labels
-from torchgeo_aio2.methods.aio2.rule import Rule
+from torchgeo_aio2.methods.aio2.rule import CorrectionRule
+from torchgeo_aio2.methods.losses import one_hot
 
 DEVICES = ['cpu', 'cuda'] if torch.cuda.is_available() else ['cpu']
 REFERENCE = np.load(Path(__file__).parents[1] / 'reference/o2c_binary.npz')
-BINARY = Rule([1], 0)
+BINARY = CorrectionRule([1], 0)
 seeded = settings(max_examples=150)
 
 
@@ -79,7 +79,7 @@ def test_equals_a_plain_loop(device, seed, exclusive, classes, conflict, size, b
 @given(seed=st.integers(0, 10**6), background=st.sampled_from([0, None]))
 def test_soft_targets_are_distributions_and_leave_protected_pixels(seed, background):
     labels, scores, fixed = map(torch.from_numpy, random_case(seed, False))
-    rule = Rule([2, 1], background)
+    rule = CorrectionRule([2, 1], background)
     missed = missed_objects(labels, scores, rule, fixed)
     target = one_hot(labels, 4)
     soft = soft_labels(target, missed, rule, 3)
@@ -92,7 +92,7 @@ def test_soft_targets_are_distributions_and_leave_protected_pixels(seed, backgro
 @given(seed=st.integers(0, 10**6), exclusive=st.booleans())
 def test_confidence_only_moves_whole_objects_from_added_to_faint(device, seed, exclusive):
     labels, scores, fixed = (torch.tensor(a, device=device) for a in random_case(seed, exclusive))
-    rule = Rule([1, 2], 0)
+    rule = CorrectionRule([1, 2], 0)
     plain = missed_objects(labels, scores, rule, fixed)
     gated = missed_objects(labels, scores, rule, fixed, certain=scores.amax(1) > 0.9)
     assert torch.equal(gated.added.bool() | gated.faint, plain.added.bool())
@@ -136,7 +136,7 @@ def test_cutting_finds_a_touching_neighbour_but_no_sliver():
 @given(seed=st.integers(0, 10**6))
 def test_cutting_is_local(seed):
     labels, scores, fixed = map(torch.from_numpy, random_case(seed, False))
-    rule, reach = Rule([1, 2], 0), cut_reach(1)
+    rule, reach = CorrectionRule([1, 2], 0), cut_reach(1)
     whole = missed_objects(labels, scores, rule, fixed, cut_radius=1).added
     at = labels.shape[-1] // 2
     part = missed_objects(labels[..., at:], scores[..., at:], rule, fixed[..., at:], cut_radius=1)

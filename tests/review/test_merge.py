@@ -23,10 +23,7 @@ from hypothesis import strategies as st
 
 from tests.making import CRS, HOUSES, MAPPED, MISSING, aio2, config, export, frame, town, vector
 from tests.review.reviewing import FIRST, RELEASED, judge, save
-from torchgeo_aio2.sources.vectors import gdal
-from torchgeo_aio2.sources.vectors import geojson
-from torchgeo_aio2.sources.vectors import geoparquet
-from torchgeo_aio2.sources.vectors import jsontext
+from torchgeo_aio2.sources.vectors import gdal, geojson, geoparquet, jsontext
 from torchgeo_aio2.sources.vectors.layer import Layer
 
 pytestmark = pytest.mark.filterwarnings('ignore:Measured|.*non-standard|Several features')

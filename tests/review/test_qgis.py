@@ -26,7 +26,7 @@ from tests.making import (
     vector,
     whole,
 )
-from torchgeo_aio2.sources.geometry import moved
+from torchgeo_aio2.sources.geometry import transformed
 
 PYTHON = os.environ.get('QGIS_PYTHON')
 pytestmark = pytest.mark.skipif(not PYTHON, reason='Set QGIS_PYTHON to a Python that has PyQGIS.')
@@ -37,7 +37,7 @@ DRAWN = shapely.box(0.2, 16.2, 9.2, 22.2)
 
 @contextmanager
 def qgis(project, transform=PLACE):
-    drawing = shapely.MultiPolygon([moved(DRAWN, transform)]).wkt
+    drawing = shapely.MultiPolygon([transformed(DRAWN, transform)]).wkt
     command = [
         PYTHON,
         Path(__file__).with_name('qgis_reviewer.py'),

@@ -26,7 +26,7 @@ from tests.making import (
     vector,
     whole,
 )
-from torchgeo_aio2.sources.geometry import moved
+from torchgeo_aio2.sources.geometry import transformed
 
 IMAGE, MASK = picture(), burnt(MAPPED)
 
@@ -159,7 +159,7 @@ def test_adjoining_tiles_are_one_mosaic():
         part = IMAGE[:, y : 33 if y == 0 else None, x : 37 if x == 0 else None]
         raster(f'tiles/{9 - y}_{x}.tif', part, PLACE @ Affine.translation(x, y))
     data = module(images='tiles', labels=vector('labels.gpkg'))
-    assert len(data.training_ground.grids) == 1
+    assert len(data.training_imagery.mosaics) == 1
     assert_clean(data)
 
 
@@ -172,7 +172,7 @@ def test_overlapping_scenes_are_all_used_and_export_each_object_once(second):
         place = Affine(0.3, 0, x0 - 2, 0, -0.3, y1 + 2)
         raster(
             'scenes/b.tif',
-            picture(moved(houses.geometry.to_numpy(), ~place), (110, 110)),
+            picture(transformed(houses.geometry.to_numpy(), ~place), (110, 110)),
             place,
             32634,
         )
@@ -180,7 +180,7 @@ def test_overlapping_scenes_are_all_used_and_export_each_object_once(second):
         shift = 0.4 * (second == 'shifted grid')
         raster('scenes/b.tif', IMAGE[:, :, 10:], PLACE @ Affine.translation(10 + shift, 0))
     files = {'images': 'scenes', 'labels': vector('labels.gpkg')}
-    assert {patch.grid for patch in module(**files).train_sampler} == {0, 1}
+    assert {patch.mosaic for patch in module(**files).train_sampler} == {0, 1}
     additions = export(files)
     assert additions.crs == CRS
     assert len(additions) == len(MISSING)

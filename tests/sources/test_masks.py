@@ -92,8 +92,8 @@ def test_colours_and_palettes_mixed():
     with pytest.raises(ValueError, match=r"\['#9B9B9B', '#8429F6'\].*`classes`"):
         module(images='images', labels='masks')
     data = module(images='images', labels='masks', classes={'#8429f6': 0, '#9B9B9B': 1})
-    for grid in range(3):
-        np.testing.assert_array_equal(whole(data, grid)['mask'], MASK)
+    for mosaic in range(3):
+        np.testing.assert_array_equal(whole(data, mosaic)['mask'], MASK)
 
 
 @pytest.mark.parametrize('codes', [(10, 95), (1, 2), (0, 80)])

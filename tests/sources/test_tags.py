@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from torchgeo_aio2.sources.tags import read_tags
 from torchgeo_aio2.sources.legend import Legend
+from torchgeo_aio2.sources.tags import read_tags
 
 IMAGES = [Path('/x/a.tif'), Path('/x/Été 1.tif'), Path('/x/007.tif'), Path('/x/7.tif')]
 LEGEND = Legend.of({'water': 1, 'built up': 2})

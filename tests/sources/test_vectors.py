@@ -28,7 +28,7 @@ from tests.making import (
     vector,
     whole,
 )
-from torchgeo_aio2.sources import labelled as ground
+from torchgeo_aio2.sources import labelled
 
 MASK = burnt(MAPPED)
 
@@ -190,7 +190,7 @@ def test_nothing_on_the_imagery(shapes):
 def test_distant_labels_are_not_read():
     far = [shapely.box(x, 0, x + 5, 5) for x in range(500, 5000, 10)]
     data = module(images=raster('a.tif', picture()), labels=vector('a.gpkg', far + MAPPED))
-    assert len(data.training_ground.labels.frame) == len(MAPPED)
+    assert len(data.training_imagery.labels.frame) == len(MAPPED)
 
 
 def test_distant_imagery_is_searched_but_not_taught(caplog):
@@ -220,7 +220,7 @@ def test_patches_equal_the_file_and_a_rasterisation_of_the_whole_scene(
     monkeypatch, seed, on_centres, size
 ):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(ground, 'CACHE_BYTES', seed % 2 << 30)
+    monkeypatch.setattr(labelled, 'CACHE_BYTES', seed % 2 << 30)
     place = Affine(size, 0, 500_000, 0, -size, 5_300_000)
     corners = rng.uniform(0, 300, (30, 1, 2)) + rng.uniform(-25, 25, (30, 3, 2))
     shapes = shapely.polygons(corners.round() + 0.5 if on_centres else corners)

@@ -56,13 +56,13 @@ def test_every_model_trains_its_encoder_alone_on_consistency(model, backbone, ta
 
     loaded = CCTSegmentation.load_from_checkpoint(last_checkpoint(), 'cpu', weights_only=True)
     auxiliary, x = loaded.consistency.auxiliary, torch.randn(2, 3, side, side)
-    z, logits = with_features(loaded.model, auxiliary.tap, x)
-    assert z.shape[1:] == (auxiliary.tap.channels, *[side // auxiliary.tap.scale] * 2)
+    z, logits = with_features(loaded.model, auxiliary.hook, x)
+    assert z.shape[1:] == (auxiliary.hook.channels, *[side // auxiliary.hook.scale] * 2)
     auxiliary(z, probabilities(logits), x[:, 0] < 9)[0].backward()
     moved = {
         name for name, p in loaded.model.named_parameters() if p.grad is not None and p.grad.any()
     }
-    encoder = encoder_parameters(loaded.model, auxiliary.tap)
+    encoder = encoder_parameters(loaded.model, auxiliary.hook)
     assert len(encoder) / 2 < len(moved) and moved <= set(encoder)
     assert len(encoder) < len(list(loaded.model.parameters()))
     for part in loaded.consistency.modules():

@@ -38,13 +38,13 @@ class Witness(Callback):
 
     def setup(self, trainer, task, stage):
         self.windows, self.counted, self.blocks = [], 0, 0
-        inference.BLOCK, run = 40, inference.Tiler._block
+        inference.BLOCK, run = 40, inference.SlidingWindow._block
 
         def count(*arguments):
             self.blocks += 1
             return run(*arguments)
 
-        inference.Tiler._block = count
+        inference.SlidingWindow._block = count
 
     def on_train_batch_start(self, trainer, task, batch, index):
         self.windows += batch.get('labelled', batch)['window'].tolist()

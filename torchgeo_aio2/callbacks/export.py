@@ -9,11 +9,11 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from ..inference.candidates import Options
-from ..inference.windows import check_overlap, sliding_window
-from ..inference.export import export_round
 from ..errors import InputError
 from ..files import local_path, staging
+from ..inference.candidates import PolygonOptions
+from ..inference.export import export_round
+from ..inference.windows import check_overlap, sliding_window
 from ..methods.aio2.triggers import has_learnt
 from ..models.checkpoints import load_checkpoint, own_state
 from .phase import Phase
@@ -52,7 +52,7 @@ class ExportCorrections(Callback):
             corrected_mask: Whether to write the labels with their additions as rasters too.
         """
         self.output_dir = local_path(output_dir, 'output_dir').absolute()
-        self.options = Options(min_area, sliver_radius, simplify)
+        self.options = PolygonOptions(min_area, sliver_radius, simplify)
         self.overlap, self.corrected_mask = check_overlap(overlap), corrected_mask
 
     def check(self, task: Any) -> None:
@@ -145,7 +145,7 @@ class ExportCorrections(Callback):
             log.warning(
                 'The teacher has learnt little, so expect wrong additions. Train for longer.'
             )
-        if not subject.grids[0].placed:
+        if not subject.mosaics[0].georeferenced:
             log.info(
                 'The imagery has no georeference: coordinates are pixels (x = column, y = -row).'
             )

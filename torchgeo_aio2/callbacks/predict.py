@@ -6,10 +6,10 @@ from typing import Any
 
 from lightning import Callback, Trainer
 
-from ..inference.windows import check_overlap, sliding_window
-from ..inference.rasters import write_predictions
 from ..errors import listing
 from ..files import local_path
+from ..inference.rasters import write_predictions
+from ..inference.windows import check_overlap, sliding_window
 from .lightning_internals import returns_predictions
 from .trainers import config_saver, on_device, run_folder
 
@@ -43,5 +43,5 @@ class WritePredictions(Callback):
                 folder = Path(self.output_dir or run_folder(trainer) / 'predictions', domain)
                 predictor = on_device(task.to_predictor(), trainer)
                 window = sliding_window(predictor, task.data, self.overlap)
-                if written := write_predictions(window, task.data.predict_ground, folder):
+                if written := write_predictions(window, task.data.predict_imagery, folder):
                     log.info(f'Wrote to {folder}: {listing(path.name for path in written)}')

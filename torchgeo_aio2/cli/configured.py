@@ -108,10 +108,10 @@ def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
         if data.test_images or data.test_labels:
             data.setup('test')
         if not data.vector_labels:
-            counts = zip(data.legend.names, count_mask_objects(data.training_ground), strict=True)
+            counts = zip(data.legend.names, count_mask_objects(data.training_imagery), strict=True)
             log.info('Objects in the masks: ' + ', '.join(f'{n:,} {name}' for name, n in counts))
         with atomic(picture) as partial:
-            preview(data.training_ground, data.split).savefig(partial, dpi=130, metadata=stamp)
+            preview(data.training_imagery, data.split).savefig(partial, dpi=130, metadata=stamp)
         log.info(f'Labels over imagery: {picture}')
     log.info('Ready to train.')
 

@@ -8,12 +8,12 @@ from torchgeo.datasets import GeoDataset
 from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
-from ..sources.legend import IGNORE, UNMAPPED
 from ..sources.boxes import Box
-from ..sources.labelled import Ground
+from ..sources.labelled import LabelledImagery
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.polygons import PolygonIndex, file_outlines
 from .plot import plot_sample
 from .samplers import Patch
-from ..sources.polygons import Shapes, file_outlines
 
 
 class SceneDataset(GeoDataset):
@@ -25,21 +25,24 @@ class SceneDataset(GeoDataset):
     """
 
     def __init__(
-        self, ground: Ground, held: Shapes | None = None, fill: np.ndarray | None = None
+        self,
+        imagery: LabelledImagery,
+        holdout: PolygonIndex | None = None,
+        fill: np.ndarray | None = None,
     ) -> None:
         """Serve a ground.
 
         Args:
-            ground: The imagery and labels.
-            held: Ground to treat as absent, because it is kept for validation.
+            imagery: The imagery and labels.
+            holdout: Ground to treat as absent, because it is kept for validation.
             fill: The value of absent pixels in each band; default 0.
         """
-        self.ground, self.held, self.fill = ground, held, fill
-        first = ground.grids[0]
-        self.index = file_outlines(ground.grids, first)
+        self.imagery, self.holdout, self.fill = imagery, holdout, fill
+        first = imagery.mosaics[0]
+        self.index = file_outlines(imagery.mosaics, first)
         always = [(pd.Timestamp.min, pd.Timestamp.max)] * len(self.index)
         self.index.index = pd.IntervalIndex.from_tuples(always, closed='both', name='datetime')
-        self.paths = [scene.path for grid in ground.grids for scene in grid.scenes]
+        self.paths = [scene.path for mosaic in imagery.mosaics for scene in mosaic.scenes]
         self._res = first.resolution
 
     def __getitem__(self, index: Patch | tuple) -> Sample:  # type: ignore[override]
@@ -50,16 +53,16 @@ class SceneDataset(GeoDataset):
             )
         number, corners, orientation, keep = Patch(*index)
         box = Box(*corners)
-        image, valid, mask, fixed = self.ground.read(number, box)
-        if self.held is not None:
-            valid &= self.held.burn(self.ground.grids[number], box) == 0
+        image, valid, mask, fixed = self.imagery.read(number, box)
+        if self.holdout is not None:
+            valid &= self.holdout.rasterize(self.imagery.mosaics[number], box) == 0
         if keep is not None and keep != box:
             kept = np.zeros_like(valid)
             kept[(keep & box).within(box)] = bool((keep & box).area)
             valid &= kept
         mask |= mask == UNMAPPED  # One short of IGNORE.
         arrays = {'image': image, 'mask': mask, 'mask_valid': valid}
-        if self.ground.complete is not None or self.ground.verdicts is not None:
+        if self.imagery.complete is not None or self.imagery.verdicts is not None:
             arrays['mask_fixed'] = fixed
         arrays = {name: _oriented(array, orientation) for name, array in arrays.items()}
         arrays['image'] = arrays['image'].astype(np.float32, copy=False)

@@ -14,24 +14,24 @@ from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
+from ..review.inputs import ExportInputs
+from ..sources.labelled import LabelledImagery
 from ..sources.legend import IGNORE, Legend
+from ..sources.mosaics import make_mosaics
+from ..sources.scenes import Scene, require_alike
+from ..sources.tags import read_tags
+from ..sources.vectors.labels import VectorLabels
 from ..stock_task import CheckStockTask
 from .dataset import SceneDataset
-from ..sources.mosaics import make_grids
-from ..sources.labelled import Ground
 from .plot import plot_sample
 from .process import global_seed
 from .profile import DataProfile
+from .reader import SourceReader
 from .samplers import Augment, LatticePatches, RandomPatches
-from ..sources.scenes import Scene, require_alike
-from .reader import Sources
 from .split import Split, split
-from ..review.inputs import Subject
 from .summary import describe
 from .survey import survey
-from ..sources.tags import read_tags
 from .unlabelled import UnlabelledDataset
-from ..sources.vectors.labels import VectorLabels
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +143,7 @@ class SceneDataModule(GeoDataModule):
         self.augment = augment
         self.seed = global_seed() if seed is None else seed
         rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
-        self.sources = Sources(
+        self.sources = SourceReader(
             layer,
             class_field,
             classes,
@@ -170,93 +170,93 @@ class SceneDataModule(GeoDataModule):
         return self._scenes[argument]
 
     @cached_property
-    def training_ground(self) -> Ground:
+    def training_imagery(self) -> LabelledImagery:
         """The imagery and labels of `images`."""
         scenes = self.scenes('images')
         if not self.labels:
             raise InputError('Set `labels` to a vector file, or a mask file or folder.')
-        return self.sources.ground(scenes, self.labels)
+        return self.sources.imagery(scenes, self.labels)
 
     @cached_property
-    def validation_ground(self) -> Ground | None:
+    def validation_imagery(self) -> LabelledImagery | None:
         """The imagery and labels of `val_images`."""
-        return self._other_ground('val') if self.val_images else None
+        return self._other_imagery('val') if self.val_images else None
 
     @cached_property
-    def test_ground(self) -> Ground:
+    def test_imagery(self) -> LabelledImagery:
         """The imagery and labels to test on, which no verdict amends."""
         if not self.test_images and not self.test_labels:
             raise InputError('Set test_images, test_labels or both to test.')
-        return self._other_ground('test')
+        return self._other_imagery('test')
 
-    def _other_ground(self, part: str) -> Ground:
+    def _other_imagery(self, part: str) -> LabelledImagery:
         images = f'{part}_images' if getattr(self, f'{part}_images') else 'images'
         labels = f'{part}_labels' if getattr(self, f'{part}_labels') else 'labels'
         if not getattr(self, labels):
             raise InputError(f'Set {part}_labels.')
         legend = self.legend if self.images and self.labels else None
-        return self.sources.ground(
+        return self.sources.imagery(
             self.scenes(images), getattr(self, labels), labels, legend, reviewed=part == 'val'
         )
 
     @cached_property
-    def search_grounds(self) -> list[Ground]:
+    def export_imagery(self) -> list[LabelledImagery]:
         """The grounds that an export searches: training, validation and predict images."""
         assert self.labels
         images, val, predict = (
             dict.fromkeys(self.scenes(name) if getattr(self, name) else ())
             for name in ('images', 'val_images', 'predict_images')
         )
-        strangers = predict.keys() - images.keys() - val.keys()
+        predict_only = predict.keys() - images.keys() - val.keys()
         apart = val if self.val_labels not in (None, self.labels) else {}
         scenes = [scene for scene in images | val | predict if scene not in apart]
-        ground = partial(self.sources.ground, legend=self.legend, single_pass=True)
+        imagery = partial(self.sources.imagery, legend=self.legend, single_pass=True)
         if scenes == list(images):  # Its labels need not be read again.
-            grounds = [self.training_ground.for_export()]
+            imagery_sets = [self.training_imagery.for_export()]
         else:
-            grounds = [ground(scenes, self.labels, strangers=strangers)]
+            imagery_sets = [imagery(scenes, self.labels, predict_only=predict_only)]
         if apart and self.val_labels:
-            grounds.append(ground(list(apart), self.val_labels, 'val_labels'))
-        return grounds
+            imagery_sets.append(imagery(list(apart), self.val_labels, 'val_labels'))
+        return imagery_sets
 
     @cached_property
-    def predict_ground(self) -> Ground:
+    def predict_imagery(self) -> LabelledImagery:
         """The imagery of `predict_images`, or else of `images`."""
         scenes = self.scenes(
             'predict_images' if self.predict_images or not self.images else 'images'
         )
-        return Ground(make_grids(scenes), single_pass=True)
+        return LabelledImagery(make_mosaics(scenes), single_pass=True)
 
     @property
     def legend(self) -> Legend:
         """The classes."""
         only_testing = self.test_labels and not (self.images and self.labels)
-        labels = (self.test_ground if only_testing else self.training_ground).labels
+        labels = (self.test_imagery if only_testing else self.training_imagery).labels
         assert labels is not None
         return labels.legend
 
     @property
     def vector_labels(self) -> bool:
         """Whether the training labels are polygons rather than masks."""
-        return isinstance(self.training_ground.labels, VectorLabels)
+        return isinstance(self.training_imagery.labels, VectorLabels)
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest that changes with the imagery, labels and verdicts, but not with their paths."""
-        blocks, validation = self.split.blocks, self.validation_ground
+        blocks, validation = self.split.blocks, self.validation_imagery
         digest = blake2s(self.split.mean.astype('f4').tobytes(), digest_size=16)
         if validation is not None:
             blocks = [*blocks, *survey(validation, len(self.legend.names), 1024)]
         for block in blocks:
             digest.update(repr((block.counts.tolist(), block.fixed)).encode())
-        digest.update(repr([(block.grid, block.box) for block in self.split.validation]).encode())
+        digest.update(repr([(block.mosaic, block.box) for block in self.split.validation]).encode())
         return digest.hexdigest()
 
     def profile(self, stage: str) -> DataProfile:
         """Describe the data of one of the Trainer's stages, or of ``export``."""
-        named = {'test': 'test_ground', 'predict': 'predict_ground'}
-        grid = getattr(self, named.get(stage, 'training_ground')).grids[0]
-        facts: dict[str, Any] = {'band_names': list(grid.scenes[0].band_names)}
+        named = {'test': 'test_imagery', 'predict': 'predict_imagery'}
+        mosaic = getattr(self, named.get(stage, 'training_imagery')).mosaics[0]
+        facts: dict[str, Any] = {'band_names': list(mosaic.scenes[0].band_names)}
         if stage != 'predict':
             facts |= {'classes': self.legend.table(), 'class_index': self.legend.index}
         if stage in ('fit', 'export'):
@@ -264,26 +264,26 @@ class SceneDataModule(GeoDataModule):
         if stage == 'fit':
             facts |= {'value_range': self.split.value_range, 'fingerprint': self.fingerprint}
             facts |= {'mean': self.mean.tolist(), 'std': self.std.tolist()}
-            facts |= {'resolution': (area := grid.pixel_area) and area**0.5}
-        return DataProfile(raw=True, in_channels=grid.count, **facts)
+            facts |= {'resolution': (area := mosaic.pixel_area) and area**0.5}
+        return DataProfile(raw=True, in_channels=mosaic.count, **facts)
 
-    def subject(self, classes: list[dict[str, Any]], ignore_index: int | None) -> Subject:
+    def subject(self, classes: list[dict[str, Any]], ignore_index: int | None) -> ExportInputs:
         """Return what an export searches."""
-        grounds, sources = self.search_grounds, self.sources
+        imagery_sets, sources = self.export_imagery, self.sources
         decided = sources.decided(self.legend) if sources.reviews else None
-        grids = [grid for ground in grounds for grid in ground.grids]
-        return Subject(grounds, grids, classes, sources.reviews, decided)
+        mosaics = [mosaic for imagery in imagery_sets for mosaic in imagery.mosaics]
+        return ExportInputs(imagery_sets, mosaics, classes, sources.reviews, decided)
 
     @cached_property
     def split(self) -> Split:
         """The training and validation blocks, and the band statistics."""
-        ground, explicit = self.training_ground, self.validation_ground
+        imagery, explicit = self.training_imagery, self.validation_imagery
         parts = split(
-            ground, explicit, min(self.shape), self.val_fraction, self.seed, str(self.labels)
+            imagery, explicit, min(self.shape), self.val_fraction, self.seed, str(self.labels)
         )
         self.mean, self.std = torch.tensor(parts.mean).float(), torch.tensor(parts.std).float()
         if self.trainer is None or self.trainer.is_global_zero:
-            log.info(describe(ground, parts, explicit))
+            log.info(describe(imagery, parts, explicit))
         return parts
 
     def setup(self, stage: str) -> None:
@@ -297,9 +297,9 @@ class SceneDataModule(GeoDataModule):
         if stage == 'fit':
             self._setup_unlabelled()
         if stage == 'test':
-            self.test_dataset, self.test_sampler = self._whole(self.test_ground)
+            self.test_dataset, self.test_sampler = self._whole(self.test_imagery)
         if stage == 'predict':
-            self.predict_dataset, self.predict_sampler = self._whole(self.predict_ground)
+            self.predict_dataset, self.predict_sampler = self._whole(self.predict_imagery)
         for argument in ('predict_images', 'test_images') if stage == 'fit' else ():
             if getattr(self, argument):  # Better refused now than after the training.
                 self.scenes(argument)
@@ -311,12 +311,12 @@ class SceneDataModule(GeoDataModule):
         self.request = None
 
     def _setup_training(self) -> None:
-        ground, parts = self.training_ground, self.split
+        imagery, parts = self.training_imagery, self.split
         pixels = sum(int(block.classes.sum()) for block in parts.training)
         covering = max(pixels // (self.shape[0] * self.shape[1]), MIN_BATCHES * self.batch_size)
-        self.train_dataset = SceneDataset(ground, parts.held, parts.mean)
+        self.train_dataset = SceneDataset(imagery, parts.holdout, parts.mean)
         self.train_sampler = RandomPatches(  # type: ignore[assignment]
-            ground.grids,
+            imagery.mosaics,
             parts.training,
             self.shape,
             self.length or covering,
@@ -324,12 +324,12 @@ class SceneDataModule(GeoDataModule):
             self.seed,
             self.augment,
         )
-        if self.validation_ground is not None:
-            self.val_dataset, self.val_sampler = self._whole(self.validation_ground)
+        if self.validation_imagery is not None:
+            self.val_dataset, self.val_sampler = self._whole(self.validation_imagery)
         elif parts.validation:
-            boxes = [(block.grid, block.box) for block in parts.validation]
-            self.val_dataset = SceneDataset(ground, fill=parts.mean)
-            self.val_sampler = LatticePatches(ground.grids, boxes, self.shape)  # type: ignore[assignment]
+            boxes = [(block.mosaic, block.box) for block in parts.validation]
+            self.val_dataset = SceneDataset(imagery, fill=parts.mean)
+            self.val_sampler = LatticePatches(imagery.mosaics, boxes, self.shape)  # type: ignore[assignment]
 
     def _setup_unlabelled(self) -> None:
         if not (self.request == 'raw+unlabelled' if self.trainer else self.unlabelled_images):
@@ -342,7 +342,7 @@ class SceneDataModule(GeoDataModule):
         paths = [scene.path for scene in scenes]
         tags = read_tags(self.weak_labels, paths, self.legend) if self.weak_labels else None
         dataset = UnlabelledDataset(
-            scenes, min(self.shape), (self.training_ground, self.split), tags
+            scenes, min(self.shape), (self.training_imagery, self.split), tags
         )
         self.unlabelled = dataset if dataset.blocks else None
         pixels = sum(int(block.classes.sum()) for block in dataset.blocks)
@@ -361,10 +361,10 @@ class SceneDataModule(GeoDataModule):
             return loader
         return self.unlabelled.beside(loader, self.shape, self.seed, self.augment)
 
-    def _whole(self, ground: Ground) -> tuple[SceneDataset, Any]:
+    def _whole(self, imagery: LabelledImagery) -> tuple[SceneDataset, Any]:
         fill = self.split.mean if 'split' in self.__dict__ else None
-        boxes = [(number, grid.box) for number, grid in enumerate(ground.grids)]
-        return SceneDataset(ground, fill=fill), LatticePatches(ground.grids, boxes, self.shape)
+        boxes = [(number, mosaic.box) for number, mosaic in enumerate(imagery.mosaics)]
+        return SceneDataset(imagery, fill=fill), LatticePatches(imagery.mosaics, boxes, self.shape)
 
     def val_dataloader(self) -> DataLoader[Sample] | list:  # type: ignore[override]
         """Return the validation loader, or none if no ground is held out."""

@@ -7,9 +7,9 @@ from torchgeo.datamodules import BaseDataModule
 from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
+from ..sources.scenes import find_scenes
 from .module import Paths
 from .process import global_seed
-from ..sources.scenes import find_scenes
 from .unlabelled import UnlabelledDataset
 
 

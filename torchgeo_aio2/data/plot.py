@@ -33,7 +33,7 @@ def colour(classes: np.ndarray | int) -> np.ndarray:
     return COLOURS[(np.asarray(classes, int) - 1) % len(COLOURS)]
 
 
-def display(image: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+def to_rgb(image: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
     """Turn ``(C, H, W)`` into ``(H, W, 3)`` from 0 to 1, stretched unless it is 8-bit."""
     rgb = (image[:3] if len(image) > 2 else image[[0, 0, 0]]).transpose(1, 2, 0)
     if image.dtype == np.uint8:
@@ -55,7 +55,7 @@ def plot_sample(sample: Mapping[str, Any], suptitle: str | None = None) -> Figur
         name: torch.as_tensor(sample[name]).numpy(force=True)  # It may be on a GPU.
         for name in sample.keys() & {'image', 'mask_valid', *titles}
     }
-    rgb = display(arrays['image'], arrays.get('mask_valid'))
+    rgb = to_rgb(arrays['image'], arrays.get('mask_valid'))
     panels = [(t, overlay(rgb, arrays[k])) for k, t in titles.items() if k in arrays]
     figure = plot_panels([('Image', rgb), *panels])
     if suptitle:

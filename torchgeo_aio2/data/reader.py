@@ -13,16 +13,16 @@ from geopandas import GeoDataFrame
 
 from ..errors import InputError, listing
 from ..files import find_rasters
-from ..sources.legend import Classes, Legend
 from ..review.rounds import find_series
-from ..sources.vectors.layer import Layer, is_vector, parse_crs
 from ..review.verdicts import decide
-from ..sources.mosaics import Grid, make_grids
-from ..sources.labelled import REJECTED, Ground
+from ..sources.labelled import REJECTED, LabelledImagery
+from ..sources.legend import Classes, Legend
 from ..sources.masks import MaskLabels
+from ..sources.mosaics import Mosaic, make_mosaics
+from ..sources.polygons import PolygonIndex
 from ..sources.scenes import Images, Scene, find_scenes
-from ..sources.polygons import Shapes
 from ..sources.vectors.labels import VectorLabels, read_polygons, require_overlap
+from ..sources.vectors.layer import Layer, is_vector, parse_crs
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ Labels = str | Path | Sequence[str | Path]
 
 
 @dataclass
-class Sources:
+class SourceReader:
     """How a user's files are read; :class:`SceneDataModule` describes each setting."""
 
     layer: str | None
@@ -56,11 +56,17 @@ class Sources:
         """Inspect images. Those with a world file and no CRS take that of vector *labels*."""
         crs = parse_crs(self.images_crs, 'images_crs') if self.images_crs else None
         scenes = find_scenes(images, argument, self.bands, crs)
-        if is_vector(labels) and scenes[0].place.transform and scenes[0].place.crs is None:
+        if (
+            is_vector(labels)
+            and scenes[0].georeference.transform
+            and scenes[0].georeference.crs is None
+        ):
             crs = self._layer(labels, 'labels').crs_in_use
             assert crs is not None
             log.info(f'{argument}: the files name no CRS; taking that of the labels, {crs.name}.')
-            scenes = [replace(scene, place=replace(scene.place, crs=crs)) for scene in scenes]
+            scenes = [
+                replace(scene, place=replace(scene.georeference, crs=crs)) for scene in scenes
+            ]
         return scenes
 
     def _layer(self, path: object, argument: str) -> Layer:
@@ -70,21 +76,21 @@ class Sources:
         self,
         where: Labels,
         argument: str,
-        grids: Sequence[Grid],
-        strangers: Collection[Scene],
+        mosaics: Sequence[Mosaic],
+        predict_only: Collection[Scene],
         decided: GeoDataFrame | None,
     ) -> VectorLabels | MaskLabels:
         """Open labels; their legend is still to be set."""
         entries = [where] if isinstance(where, str | Path) else list(where)
         if len(entries) == 1 and is_vector(entries[0]):
             layer, background = self._layer(entries[0], argument), self.unlabelled == 'background'
-            return VectorLabels(layer, grids, self.classes, self.class_field, background, decided)
+            return VectorLabels(layer, mosaics, self.classes, self.class_field, background, decided)
         if any(map(is_vector, entries)):
             raise InputError(f'{argument} takes one vector file. Merge {listing(entries)} first.')
         paths = sorted({path for entry in entries for path in find_rasters(entry, argument)})
-        return MaskLabels(paths, grids, self.classes, argument, strangers)
+        return MaskLabels(paths, mosaics, self.classes, argument, predict_only)
 
-    def ground(
+    def imagery(
         self,
         scenes: Sequence[Scene],
         where: Labels,
@@ -93,8 +99,8 @@ class Sources:
         *,
         reviewed: bool = True,
         single_pass: bool = False,
-        strangers: Collection[Scene] = (),
-    ) -> Ground:
+        predict_only: Collection[Scene] = (),
+    ) -> LabelledImagery:
         """Put scenes and their labels together.
 
         Args:
@@ -104,38 +110,40 @@ class Sources:
             legend: The classes; default those that these labels suggest.
             reviewed: Whether verdicts amend the labels.
             single_pass: Whether this is for an export, which sees every label.
-            strangers: Scenes that no mask is matched with by name.
+            predict_only: Scenes that no mask is matched with by name.
         """
-        grids = make_grids(scenes)
+        mosaics = make_mosaics(scenes)
         reviewed = reviewed and bool(self.reviews)
-        if reviewed and (self.rounds.crs is None) != (grids[0].crs is None):
+        if reviewed and (self.rounds.crs is None) != (mosaics[0].crs is None):
             raise InputError(
-                f'reviews: of {self.reviews[0]} and {grids[0].scenes[0].path}, only one is '
+                f'reviews: of {self.reviews[0]} and {mosaics[0].scenes[0].path}, only one is '
                 'georeferenced. Use reviews that were exported from this imagery.'
             )
-        labels = self.labels(where, argument, grids, strangers, self.rounds if reviewed else None)
+        labels = self.labels(
+            where, argument, mosaics, predict_only, self.rounds if reviewed else None
+        )
         if not single_pass:
             labels.require_any(where)
         labels.use(legend or labels.own_legend())
         training = legend is None
-        area = self._areas(self.area, 'area', grids, training) if argument == 'labels' else None
+        area = self._areas(self.area, 'area', mosaics, training) if argument == 'labels' else None
         clip = area is not None and not single_pass
         if area is None and isinstance(labels, VectorLabels):
             area = labels.hull(self.margin)
-        complete = self._areas(self.complete_areas, 'complete_areas', grids, training)
+        complete = self._areas(self.complete_areas, 'complete_areas', mosaics, training)
         verdicts = self._verdicts(labels.legend) if reviewed else None
-        return Ground(grids, labels, area, complete, verdicts, clip, single_pass)
+        return LabelledImagery(mosaics, labels, area, complete, verdicts, clip, single_pass)
 
     def _areas(
-        self, path: str | None, argument: str, grids: Sequence[Grid], must_overlap: bool
-    ) -> Shapes | None:
+        self, path: str | None, argument: str, mosaics: Sequence[Mosaic], must_overlap: bool
+    ) -> PolygonIndex | None:
         if path is None:
             return None
         layer = Layer(str(path), argument, crs=self.labels_crs)
-        frame = read_polygons(layer, grids, [])
+        frame = read_polygons(layer, mosaics, [])
         if must_overlap and argument == 'area':
-            require_overlap(layer, frame, grids)
-        return Shapes(frame)
+            require_overlap(layer, frame, mosaics)
+        return PolygonIndex(frame)
 
     @cached_property
     def rounds(self) -> GeoDataFrame:
@@ -151,6 +159,6 @@ class Sources:
         numbers[accepted] = legend.renumber(values, f'reviews: {listing(self.reviews)}')
         return rows.assign(number=numbers)
 
-    def _verdicts(self, legend: Legend) -> Shapes:
+    def _verdicts(self, legend: Legend) -> PolygonIndex:
         rows = self.decided(legend)
-        return Shapes(rows, rows['number'].to_numpy())
+        return PolygonIndex(rows, rows['number'].to_numpy())

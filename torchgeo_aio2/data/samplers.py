@@ -7,9 +7,9 @@ import numpy as np
 from torch.utils.data import DistributedSampler
 
 from ..sources.boxes import Box
-from ..sources.mosaics import Grid
+from ..sources.mosaics import Mosaic
 from .process import world_and_rank
-from .survey import Block
+from .survey import LabelBlock
 
 Augment = Literal['flips+turns', 'flips', 'none']
 #: A class on less of the ground than this is sought out, more so the rarer it is.
@@ -20,13 +20,13 @@ class Patch(NamedTuple):
     """A sample's address.
 
     Attributes:
-        grid: The grid's number.
+        mosaic: The grid's number.
         box: The pixel window.
         orientation: Bits that flip columns (1), flip rows (2) and transpose (4).
         keep: If given, pixels outside this box count as absent.
     """
 
-    grid: int
+    mosaic: int
     box: Box
     orientation: int = 0
     keep: Box | None = None
@@ -45,8 +45,8 @@ class RandomPatches(_Sharded):
 
     def __init__(
         self,
-        grids: Sequence[Grid],
-        blocks: Sequence[Block],
+        mosaics: Sequence[Mosaic],
+        blocks: Sequence[LabelBlock],
         shape: tuple[int, int],
         length: int,
         batch_size: int,
@@ -56,12 +56,12 @@ class RandomPatches(_Sharded):
         """Draw *length* patches an epoch, rounded up to whole batches on every rank."""
         super().__init__(length, seed)
         self.num_samples = -(-self.num_samples // batch_size) * batch_size
-        self.grids, self.blocks, self.shape = grids, blocks, shape
+        self.mosaics, self.blocks, self.shape = mosaics, blocks, shape
         turns = augment == 'flips+turns' and shape[0] == shape[1]
         self.orientations = 8 if turns else 1 if augment == 'none' else 4
 
         counts = np.array([block.classes for block in blocks], float)
-        shares = counts.sum(0) / sum(block.taught.area for block in blocks)
+        shares = counts.sum(0) / sum(block.labelled_box.area for block in blocks)
         rare = (shares > 0) & (shares < RARE)
         sought = np.where(rare, 0.5 * (1 - shares / RARE) / max(1, rare.sum()), 0)
         # Row 0: any labelled ground. Row c + 1: a pixel of class c.
@@ -81,20 +81,20 @@ class RandomPatches(_Sharded):
                 x, y = anchors[int(anchor * len(anchors))].tolist()
                 box = Box.at(x - int(across * width), y - int(down * height), self.shape)
             else:
-                x = block.taught.x0 + int(across * block.taught.shape[1])
-                y = block.taught.y0 + int(down * block.taught.shape[0])
+                x = block.labelled_box.x0 + int(across * block.labelled_box.shape[1])
+                y = block.labelled_box.y0 + int(down * block.labelled_box.shape[0])
                 box = Box.at(x - width // 2, y - height // 2, self.shape)
-            box = _on_imagery(self.grids[block.grid], box, x, y)
-            yield Patch(block.grid, box, int(turn * self.orientations))
+            box = _on_imagery(self.mosaics[block.mosaic], box, x, y)
+            yield Patch(block.mosaic, box, int(turn * self.orientations))
 
 
-def _on_imagery(grid: Grid, box: Box, x: int, y: int) -> Box:
+def _on_imagery(mosaic: Mosaic, box: Box, x: int, y: int) -> Box:
     """Slide a patch inside the grid or, at a gap in the mosaic, inside the file at (x, y)."""
-    box = box.inside(grid.box)
-    if len(grid.boxes) == 1:
+    box = box.inside(mosaic.box)
+    if len(mosaic.boxes) == 1:
         return box
-    files = [grid.boxes[i] for i in grid.hits(box)] or grid.boxes
-    if sum((box & file).area for file in files) >= (box & grid.box).area:
+    files = [mosaic.boxes[i] for i in mosaic.hits(box)] or mosaic.boxes
+    if sum((box & file).area for file in files) >= (box & mosaic.box).area:
         return box
     file = min(files, key=lambda f: max(f.x0 - x, x + 1 - f.x1, f.y0 - y, y + 1 - f.y1))
     return box.inside(file)
@@ -104,14 +104,14 @@ class LatticePatches(_Sharded):
     """Patches that count each pixel of some boxes once, over all ranks."""
 
     def __init__(
-        self, grids: Sequence[Grid], boxes: Sequence[tuple[int, Box]], shape: tuple[int, int]
+        self, mosaics: Sequence[Mosaic], boxes: Sequence[tuple[int, Box]], shape: tuple[int, int]
     ) -> None:
         """Cover each (grid number, box) with patches of one shape."""
         self.patches = [
             Patch(number, tile, keep=tile & box)
             for number, box in boxes
             for tile in box.tiles(shape)
-            if grids[number].hits(tile & box)
+            if mosaics[number].hits(tile & box)
         ]
         super().__init__(len(self.patches))
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
-from ..sources.labelled import Ground
-from ..sources.polygons import Shapes, file_outlines
-from .survey import Block, band_statistics, block_size, choose_validation, outline, survey
+from ..sources.labelled import LabelledImagery
+from ..sources.polygons import PolygonIndex, file_outlines
+from .survey import LabelBlock, band_statistics, block_size, choose_validation, outline, survey
 
 
 @dataclass
@@ -18,17 +18,17 @@ class Split:
         blocks: Every block.
         training: The blocks that patches are drawn from.
         validation: The blocks that are held out.
-        held: The ground that training must not see.
+        holdout: The ground that training must not see.
         mean: Each band's mean on the training ground.
         std: Each band's deviation there.
         value_range: The lowest and the highest value there.
         nodata: The share of nodata there.
     """
 
-    blocks: list[Block]
-    training: list[Block]
-    validation: list[Block]
-    held: Shapes | None
+    blocks: list[LabelBlock]
+    training: list[LabelBlock]
+    validation: list[LabelBlock]
+    holdout: PolygonIndex | None
     mean: np.ndarray
     std: np.ndarray
     value_range: list[float]
@@ -36,16 +36,21 @@ class Split:
 
 
 def split(
-    ground: Ground, explicit: Ground | None, patch: int, fraction: float, seed: int, source: str
+    imagery: LabelledImagery,
+    explicit: LabelledImagery | None,
+    patch: int,
+    fraction: float,
+    seed: int,
+    source: str,
 ) -> Split:
     """Survey the training ground, and hold out blocks unless there is *explicit* validation."""
-    assert ground.labels is not None
-    names, size = ground.labels.legend.names, block_size(ground.pixels, patch)
-    held = None
-    if explicit is not None and ground.grids[0].placed:
-        held = Shapes(file_outlines(explicit.grids, ground.grids[0]))
-    blocks = survey(ground, len(names), size, held)
-    if held is not None and not any(block.counts.any() for block in blocks):
+    assert imagery.labels is not None
+    names, size = imagery.labels.legend.names, block_size(imagery.pixels, patch)
+    holdout = None
+    if explicit is not None and imagery.mosaics[0].georeferenced:
+        holdout = PolygonIndex(file_outlines(explicit.mosaics, imagery.mosaics[0]))
+    blocks = survey(imagery, len(names), size, holdout)
+    if holdout is not None and not any(block.counts.any() for block in blocks):
         raise InputError(
             'val_images cover all of `images`, which leaves nothing to train on. Name other '
             'ground, or leave val_images out to have blocks held out.'
@@ -61,13 +66,13 @@ def split(
         )
     validation = []
     if explicit is None and fraction:
-        validation = choose_validation(ground, blocks, fraction, seed)
-        held = outline(ground, validation) if validation else None
+        validation = choose_validation(imagery, blocks, fraction, seed)
+        holdout = outline(imagery, validation) if validation else None
     chosen = set(validation)
     training = [block for block in blocks if block.classes.any() and block not in chosen]
-    statistics = band_statistics(ground, training)
+    statistics = band_statistics(imagery, training)
     if statistics is None:
         raise InputError(
-            f'images: all labelled pixels are nodata ({ground.grids[0].scenes[0].path}).'
+            f'images: all labelled pixels are nodata ({imagery.mosaics[0].scenes[0].path}).'
         )
-    return Split(blocks, training, validation, held, *statistics)
+    return Split(blocks, training, validation, holdout, *statistics)

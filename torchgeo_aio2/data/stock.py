@@ -16,14 +16,14 @@ from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets import ChesapeakeCVPR, GeoDataset, RasterDataset
 
 from ..errors import InputError
-from ..sources.rasters import read_codes
-from ..sources.legend import IGNORE, UNMAPPED
+from ..review.inputs import ExportInputs
 from ..sources.boxes import Box
-from ..sources.mosaics import Grid, make_grids
-from ..sources.labelled import Ground
+from ..sources.labelled import LabelledImagery
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.mosaics import Mosaic, make_mosaics
+from ..sources.rasters import read_codes
+from ..sources.scenes import Georeference, Scene, find_scenes
 from .profile import DataProfile
-from ..sources.scenes import Place, Scene, find_scenes
-from ..review.inputs import Subject
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class DatasetScene(Scene):
 
     def sample(self, window: Window) -> dict[str, Any]:
         """Query the dataset for a window."""
-        assert self.place.transform is not None
-        t = self.place.transform @ Affine.translation(window.col_off, window.row_off)
+        assert self.georeference.transform is not None
+        t = self.georeference.transform @ Affine.translation(window.col_off, window.row_off)
         (x0, y1), (x1, y0) = t @ (0, 0), t @ (window.width, window.height)
         return self.dataset[x0:x1, y0:y1]
 
@@ -66,12 +66,12 @@ class StockLabels:
 
     prepare: Callable[[Tensor], Tensor]
 
-    def read(self, grid: Grid, box: Box) -> np.ndarray:
+    def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Return the classes of a window."""
         classes = np.full(box.shape, UNMAPPED, np.uint8)
-        for i in reversed(grid.hits(box)):
-            part = box & grid.boxes[i]
-            mask = grid.scenes[i].read_mask(part.window(grid.boxes[i]))  # type: ignore[attr-defined]
+        for i in reversed(mosaic.hits(box)):
+            part = box & mosaic.boxes[i]
+            mask = mosaic.scenes[i].read_mask(part.window(mosaic.boxes[i]))  # type: ignore[attr-defined]
             if mask is not None:
                 mask = self.prepare(torch.from_numpy(mask).long()).numpy()
                 classes[part.within(box)] = np.where((mask >= 0) & (mask < UNMAPPED), mask, IGNORE)
@@ -113,32 +113,34 @@ class StockData:
         return data.on_after_batch_transfer({'image': image, 'mask': mask}, 0)
 
     @property
-    def predict_ground(self) -> Ground:
+    def predict_imagery(self) -> LabelledImagery:
         """The imagery to predict on."""
-        return stock_ground(self.data, ['predict'])
+        return stock_imagery(self.data, ['predict'])
 
-    def subject(self, classes: list[dict[str, Any]], ignore_index: int | None) -> Subject:
+    def subject(self, classes: list[dict[str, Any]], ignore_index: int | None) -> ExportInputs:
         """Return what an export searches."""
 
         def prepare(mask: Tensor) -> Tensor:
-            image = torch.zeros(1, ground.grids[0].count, *mask.shape)
+            image = torch.zeros(1, imagery.mosaics[0].count, *mask.shape)
             mask = self._treated(image, mask[None])['mask'].flatten(0, -3)[0].long()
             return mask if ignore_index is None else mask.masked_fill(mask == ignore_index, IGNORE)
 
         parts = ('train', 'val', 'predict')
-        ground = stock_ground(self.data, parts, StockLabels(prepare))
+        imagery = stock_imagery(self.data, parts, StockLabels(prepare))
         scenes = [s for file in image_files(self.data, parts) for s in find_scenes(file, 'images')]
-        return Subject([ground], make_grids(scenes) if scenes else [], classes)
+        return ExportInputs([imagery], make_mosaics(scenes) if scenes else [], classes)
 
 
-def stock_ground(data: Any, parts: Sequence[str], labels: StockLabels | None = None) -> Ground:
+def stock_imagery(
+    data: Any, parts: Sequence[str], labels: StockLabels | None = None
+) -> LabelledImagery:
     """Cover the named datasets (``train``, ``val``, ``predict``) of a set-up data module."""
     scenes = {
-        (scene.place.transform, scene.place.shape): scene
+        (scene.georeference.transform, scene.georeference.shape): scene
         for dataset in datasets(data, parts)
         for scene in _scenes(dataset)
     }
-    return Ground(make_grids(list(scenes.values())), labels, single_pass=True)  # type: ignore[arg-type]
+    return LabelledImagery(make_mosaics(list(scenes.values())), labels, single_pass=True)  # type: ignore[arg-type]
 
 
 def datasets(data: Any, parts: Sequence[str]) -> list[GeoDataset]:
@@ -158,7 +160,7 @@ def _scenes(dataset: GeoDataset) -> Iterator[Scene]:
         for image, mask in dataset.index[list(dataset.layers)].to_numpy():
             (scene,) = find_scenes(Path(dataset.root, image), 'root')
             yield ChesapeakeScene(
-                scene.parts, scene.place, scene.dtype, True, mask=Path(dataset.root, mask)
+                scene.parts, scene.georeference, scene.dtype, True, mask=Path(dataset.root, mask)
             )
         return
     (across, down), bands = dataset.res, None
@@ -167,7 +169,7 @@ def _scenes(dataset: GeoDataset) -> Iterator[Scene]:
         shape = int((y1 - y0) / down + 1e-3), int((x1 - x0) / across + 1e-3)
         if not all(shape):
             continue
-        place = Place(dataset.crs, Affine(across, 0, x0, 0, -down, y1), shape)
+        place = Georeference(dataset.crs, Affine(across, 0, x0, 0, -down, y1), shape)
         if bands is None:
             window = Window(0, 0, min(shape[1], 33), min(shape[0], 17))
             image, _ = DatasetScene((), place, np.dtype('f4'), dataset=dataset).read(window)

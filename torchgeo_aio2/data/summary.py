@@ -8,41 +8,43 @@ from scipy import ndimage
 
 from ..errors import listing
 from ..sources.boxes import Box
-from ..sources.labelled import Ground
-from .plot import display, overlay, plot_panels
-from .split import Split
+from ..sources.labelled import LabelledImagery
 from ..sources.vectors.labels import VectorLabels
+from .plot import overlay, plot_panels, to_rgb
+from .split import Split
 
 
-def describe(ground: Ground, split: Split, validation: Ground | None) -> str:
+def describe(imagery: LabelledImagery, split: Split, validation: LabelledImagery | None) -> str:
     """Summarise the imagery, the labels and the split."""
-    return '\n'.join([*_imagery(ground, split), *_labels(ground, split), _split(split, validation)])
+    return '\n'.join(
+        [*_imagery(imagery, split), *_labels(imagery, split), _split(split, validation)]
+    )
 
 
 def _count(number: int, noun: str) -> str:
     return f'{number:,} {noun}' + 's' * (number != 1)
 
 
-def _imagery(ground: Ground, split: Split) -> Iterator[str]:
-    grids = ground.grids
-    scenes = sum(len(grid.scenes) for grid in grids)
+def _imagery(imagery: LabelledImagery, split: Split) -> Iterator[str]:
+    mosaics = imagery.mosaics
+    scenes = sum(len(mosaic.scenes) for mosaic in mosaics)
     yield (
-        f'Imagery: {_count(scenes, "scene")} in {_count(len(grids), "mosaic")}, '
-        f'{ground.pixels:,} pixels, {_count(grids[0].count, "band")} of '
-        f'{listing({str(grid.dtype): 0 for grid in grids})}, {split.nodata:.1%} nodata'
+        f'Imagery: {_count(scenes, "scene")} in {_count(len(mosaics), "mosaic")}, '
+        f'{imagery.pixels:,} pixels, {_count(mosaics[0].count, "band")} of '
+        f'{listing({str(mosaic.dtype): 0 for mosaic in mosaics})}, {split.nodata:.1%} nodata'
     )
     places: dict[str, None] = {}
-    for grid in grids:
-        across, down = grid.resolution
-        unit = grid.crs.axis_info[0].unit_name if grid.crs else 'unit'
-        crs = grid.crs.name if grid.crs else 'unknown'
+    for mosaic in mosaics:
+        across, down = mosaic.resolution
+        unit = mosaic.crs.axis_info[0].unit_name if mosaic.crs else 'unit'
+        crs = mosaic.crs.name if mosaic.crs else 'unknown'
         place = f'CRS {crs}, resolution {across:.4g}×{down:.4g} {unit}'
-        places[place if grid.placed else 'no georeference: coordinates are pixels'] = None
+        places[place if mosaic.georeferenced else 'no georeference: coordinates are pixels'] = None
     yield f'  {listing(places, 4)}'
 
 
-def _labels(ground: Ground, split: Split) -> Iterator[str]:
-    labels = ground.labels
+def _labels(imagery: LabelledImagery, split: Split) -> Iterator[str]:
+    labels = imagery.labels
     assert labels is not None
     counts = np.sum([block.counts for block in split.blocks], 0)
     shares = counts / counts.sum()
@@ -64,40 +66,44 @@ def _labels(ground: Ground, split: Split) -> Iterator[str]:
         yield f'  ignored: {shares[-1]:.1%}'
 
 
-def _split(split: Split, validation: Ground | None) -> str:
+def _split(split: Split, validation: LabelledImagery | None) -> str:
     if validation is not None:
-        held = f'{validation.pixels:,} pixels of val_images'
+        holdout = f'{validation.pixels:,} pixels of val_images'
     else:
-        held = f'{len(split.validation):,} blocks'
+        holdout = f'{len(split.validation):,} blocks'
     side = max(max(block.box.shape) for block in split.blocks)
-    return f'Split: {len(split.training):,} blocks of {side} px for training, {held} for validation'
+    return (
+        f'Split: {len(split.training):,} blocks of {side} px for training, {holdout} for validation'
+    )
 
 
-def count_mask_objects(ground: Ground) -> list[int]:
+def count_mask_objects(imagery: LabelledImagery) -> list[int]:
     """Count each class's connected areas in masks, in squares of 4,096 px."""
-    assert ground.labels is not None
-    counts = [0] * len(ground.labels.legend.names)
-    for number, grid in enumerate(ground.grids):
-        for box in grid.cells(4096):
-            mask = ground.read_labels(number, box)[0]
+    assert imagery.labels is not None
+    counts = [0] * len(imagery.labels.legend.names)
+    for number, mosaic in enumerate(imagery.mosaics):
+        for box in mosaic.cells(4096):
+            mask = imagery.read_labels(number, box)[0]
             for c in range(len(counts)):
                 counts[c] += ndimage.label(mask == c, np.ones((3, 3)))[1]
     return counts
 
 
-def preview(ground: Ground, split: Split, side: int = 384) -> Figure:
+def preview(imagery: LabelledImagery, split: Split, side: int = 384) -> Figure:
     """Draw labels over imagery in up to eight places, from dense in objects to sparse."""
-    assert ground.labels is not None
+    assert imagery.labels is not None
     blocks = sorted(split.training, key=lambda block: -block.classes[1:].sum())
     blocks = [block for block in blocks if block.classes[1:].any()] or blocks
     windows: dict[tuple[int, Box], str] = {}
     for block in blocks[:: max(1, len(blocks) // 8)][:8]:
-        grid = ground.grids[block.grid]
+        mosaic = imagery.mosaics[block.mosaic]
         x, y = block.anchors[max(block.anchors)][0].tolist()
-        box = Box(x, y, x, y).grown(side // 2).inside(grid.box) & grid.box
-        windows[block.grid, box] = grid.scenes[grid.hits(Box(x, y, x + 1, y + 1))[0]].path.name
+        box = Box(x, y, x, y).grown(side // 2).inside(mosaic.box) & mosaic.box
+        windows[block.mosaic, box] = mosaic.scenes[
+            mosaic.hits(Box(x, y, x + 1, y + 1))[0]
+        ].path.name
     panels = []
     for (number, box), name in windows.items():
-        image, valid, mask, _ = ground.read(number, box)
-        panels.append((name, overlay(display(image, valid), mask) * valid[..., None]))
-    return plot_panels(panels, ground.labels.legend.names)
+        image, valid, mask, _ = imagery.read(number, box)
+        panels.append((name, overlay(to_rgb(image, valid), mask) * valid[..., None]))
+    return plot_panels(panels, imagery.labels.legend.names)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from ..sources.rasters import runs
-from ..sources.legend import IGNORE, UNMAPPED
 from ..sources.boxes import Box
-from ..sources.labelled import Ground
-from ..sources.polygons import Shapes, file_outlines, gathered
+from ..sources.labelled import LabelledImagery
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.polygons import PolygonIndex, concat_polygons, file_outlines
+from ..sources.rasters import runs
 
 ANCHORS = 16
 #: Validation stops growing here, so that it stays a small part of each epoch.
@@ -19,21 +19,21 @@ STATISTICS_PIXELS = 16 << 20
 
 
 @dataclass(eq=False)
-class Block:
+class LabelBlock:
     """What the labels hold in one square of a grid.
 
     Attributes:
-        grid: The grid's number.
+        mosaic: The grid's number.
         box: The square.
-        taught: The bounds of its labelled pixels.
+        labelled_box: The bounds of its labelled pixels.
         counts: Pixels of each class; then unmapped ones; then ignored ones.
         fixed: Pixels where nothing may be added.
         anchors: For each class in it, some ``(x, y)`` of that class.
     """
 
-    grid: int
+    mosaic: int
     box: Box
-    taught: Box
+    labelled_box: Box
     counts: np.ndarray
     fixed: int
     anchors: dict[int, np.ndarray]
@@ -54,16 +54,20 @@ def block_size(pixels: int, patch: int) -> int:
     return size
 
 
-def survey(ground: Ground, num_classes: int, size: int, held: Shapes | None = None) -> list[Block]:
-    """Count the labels in each block, leaving out *held* ground."""
+def survey(
+    imagery: LabelledImagery, num_classes: int, size: int, holdout: PolygonIndex | None = None
+) -> list[LabelBlock]:
+    """Count the labels in each block, leaving out *holdout* ground."""
     blocks, rng = [], np.random.default_rng(0)
-    for number, grid in enumerate(ground.grids):
-        for box in grid.cells(size):
-            mask, fixed = ground.read_labels(number, box)
+    for number, mosaic in enumerate(imagery.mosaics):
+        for box in mosaic.cells(size):
+            mask, fixed = imagery.read_labels(number, box)
             # Large imagery is not read just to find its nodata.
-            valid = ground.read_image(number, box)[1] if ground.keeps_images else grid.covered(box)
-            if held is not None:
-                valid &= held.burn(grid, box) == 0
+            valid = (
+                imagery.read_image(number, box)[1] if imagery.keeps_images else mosaic.covered(box)
+            )
+            if holdout is not None:
+                valid &= holdout.rasterize(mosaic, box) == 0
             mask[~valid] = IGNORE
             starts, values, lengths = runs(mask)
             counts = np.bincount(values, lengths, 256).astype(int)
@@ -76,8 +80,10 @@ def survey(ground: Ground, num_classes: int, size: int, held: Shapes | None = No
                 y, x = np.divmod(starts[own[run]] + ends[run] - 1 - picks, box.shape[1])
                 anchors[c] = np.column_stack([x + box.x0, y + box.y0])
             counts = counts[[*range(num_classes), UNMAPPED, IGNORE]]
-            taught = _bounds(mask < UNMAPPED, box)
-            blocks.append(Block(number, box, taught, counts, int(np.count_nonzero(fixed)), anchors))
+            labelled_box = _bounds(mask < UNMAPPED, box)
+            blocks.append(
+                LabelBlock(number, box, labelled_box, counts, int(np.count_nonzero(fixed)), anchors)
+            )
     return blocks
 
 
@@ -87,13 +93,13 @@ def _bounds(mask: np.ndarray, box: Box) -> Box:
 
 
 def choose_validation(
-    ground: Ground, blocks: Sequence[Block], fraction: float, seed: int
-) -> list[Block]:
+    imagery: LabelledImagery, blocks: Sequence[LabelBlock], fraction: float, seed: int
+) -> list[LabelBlock]:
     """Hold out blocks, from sparse to dense in objects, leaving each class mostly to training."""
-    candidates = _first_views(ground, [block for block in blocks if block.classes.any()])
+    candidates = _first_views(imagery, [block for block in blocks if block.classes.any()])
     largest = max(block.box.area for block in blocks)
     count = min(max(1, round(fraction * len(candidates))), MAX_VALIDATION_PIXELS // largest or 1)
-    if ground.complete is not None:
+    if imagery.complete is not None:
         share = {block: block.fixed / block.box.area for block in candidates}
         best = max(share.values(), default=0)
         if complete := [block for block in candidates if share[block] > 0.9 * best]:
@@ -117,41 +123,41 @@ def choose_validation(
     return chosen
 
 
-def _first_views(ground: Ground, blocks: list[Block]) -> list[Block]:
+def _first_views(imagery: LabelledImagery, blocks: list[LabelBlock]) -> list[LabelBlock]:
     """Drop blocks that an earlier grid shows too, or many dates would hold out all ground."""
-    grids = ground.grids
-    if len(grids) == 1 or not grids[0].placed or not blocks:
+    mosaics = imagery.mosaics
+    if len(mosaics) == 1 or not mosaics[0].georeferenced or not blocks:
         return blocks
-    files = file_outlines(grids, grids[0]).geometry
-    owners = np.repeat(np.arange(len(grids)), [len(grid.boxes) for grid in grids])
-    centres = shapely.centroid(outline(ground, blocks).polygons.to_numpy())
+    files = file_outlines(mosaics, mosaics[0]).geometry
+    owners = np.repeat(np.arange(len(mosaics)), [len(mosaic.boxes) for mosaic in mosaics])
+    centres = shapely.centroid(outline(imagery, blocks).polygons.to_numpy())
     block, file = shapely.STRtree(files).query(centres, 'intersects')
-    repeated = set(block[owners[file] < np.array([b.grid for b in blocks])[block]].tolist())
+    repeated = set(block[owners[file] < np.array([b.mosaic for b in blocks])[block]].tolist())
     return [block for i, block in enumerate(blocks) if i not in repeated]
 
 
-def outline(ground: Ground, blocks: Sequence[Block]) -> Shapes:
+def outline(imagery: LabelledImagery, blocks: Sequence[LabelBlock]) -> PolygonIndex:
     """Return blocks, in their grids' order, as polygons, which hold for overlapping scenes too."""
     boxes: dict[int, list[Box]] = {}
     for block in blocks:
-        boxes.setdefault(block.grid, []).append(block.box)
-    parts = [(ground.grids[n], ground.grids[n].outlines(boxes[n])) for n in sorted(boxes)]
-    return Shapes(gathered(parts, ground.grids[0]))
+        boxes.setdefault(block.mosaic, []).append(block.box)
+    parts = [(imagery.mosaics[n], imagery.mosaics[n].outlines(boxes[n])) for n in sorted(boxes)]
+    return PolygonIndex(concat_polygons(parts, imagery.mosaics[0]))
 
 
 def band_statistics(
-    ground: Ground, blocks: Sequence[Block]
+    imagery: LabelledImagery, blocks: Sequence[LabelBlock]
 ) -> tuple[np.ndarray, np.ndarray, list[float], float] | None:
     """Sample evenly spread blocks: band means, deviations, the value range, the share of nodata."""
-    bands = ground.grids[0].count
+    bands = imagery.mosaics[0].count
     budget = STATISTICS_PIXELS * 4 // max(4, bands)
     step = -(-sum(block.box.area for block in blocks) // budget)
     samples, covered = [], 0
     for start in range(step):  # Further rounds only if the first met nothing but nodata.
         for block in blocks[start::step]:
-            image, valid = ground.read_image(block.grid, block.box)
+            image, valid = imagery.read_image(block.mosaic, block.box)
             samples.append(image.reshape(bands, -1) if valid.all() else image[:, valid])
-            covered += int(np.count_nonzero(ground.grids[block.grid].covered(block.box)))
+            covered += int(np.count_nonzero(imagery.mosaics[block.mosaic].covered(block.box)))
         if count := sum(sample.shape[1] for sample in samples):
             mean = sum(sample.sum(1, dtype=float) for sample in samples) / count
             variance = sum(np.square(s - mean[:, None]).sum(1) for s in samples) / count

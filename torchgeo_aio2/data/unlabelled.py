@@ -9,14 +9,14 @@ import torch
 from torch.utils.data import DataLoader
 from torchgeo.datasets.utils import Sample, stack_samples
 
-from .dataset import SceneDataset
-from ..sources.mosaics import make_grids
-from ..sources.labelled import Ground
-from .samplers import Augment, Patch, RandomPatches
+from ..sources.labelled import LabelledImagery
+from ..sources.mosaics import make_mosaics
+from ..sources.polygons import PolygonIndex
 from ..sources.scenes import Scene
-from ..sources.polygons import Shapes
+from .dataset import SceneDataset
+from .samplers import Augment, Patch, RandomPatches
 from .split import Split
-from .survey import Block, block_size
+from .survey import LabelBlock, block_size
 
 
 class UnlabelledDataset(SceneDataset):
@@ -26,47 +26,50 @@ class UnlabelledDataset(SceneDataset):
         self,
         scenes: Sequence[Scene],
         patch: int,
-        training: tuple[Ground, Split] | None = None,
+        training: tuple[LabelledImagery, Split] | None = None,
         tags: Mapping[Path, np.ndarray] | None = None,
     ) -> None:
         """Serve scenes, and what is unmapped of the training ground; never validation ground."""
         self.tags = tags = tags or {}
         # A tag is about one image, so a tagged image joins no mosaic.
         sets = [[s] for s in scenes if s.path in tags] + [[s for s in scenes if s.path not in tags]]
-        grids = [grid for part in sets if part for grid in make_grids(part)]
-        size = block_size(sum(box.area for grid in grids for box in grid.boxes), patch)
+        mosaics = [mosaic for part in sets if part for mosaic in make_mosaics(part)]
+        size = block_size(sum(box.area for mosaic in mosaics for box in mosaic.boxes), patch)
         self.blocks = [
-            Block(
+            LabelBlock(
                 n,
                 box,
                 box,
-                np.array([sum((box & grid.boxes[i]).area for i in grid.hits(box)), 0, 0]),
+                np.array([sum((box & mosaic.boxes[i]).area for i in mosaic.hits(box)), 0, 0]),
                 0,
                 {},
             )
-            for n, grid in enumerate(grids)
-            for box in grid.cells(max(size, patch))
+            for n, mosaic in enumerate(mosaics)
+            for box in mosaic.cells(max(size, patch))
         ]
-        held: Shapes | None = None
+        holdout: PolygonIndex | None = None
         if training is not None:
-            ground, split = training
-            held = split.held
+            imagery, split = training
+            holdout = split.holdout
             self.blocks += [
                 replace(
-                    b, grid=b.grid + len(grids), taught=b.box, counts=np.array([b.counts[-2], 0, 0])
+                    b,
+                    mosaic=b.mosaic + len(mosaics),
+                    labelled_box=b.box,
+                    counts=np.array([b.counts[-2], 0, 0]),
                 )
                 for b in split.blocks
                 if b.counts[-2] and b not in split.validation
             ]
-            grids += ground.grids
-        super().__init__(Ground(grids), held)
+            mosaics += imagery.mosaics
+        super().__init__(LabelledImagery(mosaics), holdout)
 
     def __getitem__(self, index: Patch | tuple) -> Sample:  # type: ignore[override]
         sample = super().__getitem__(index)
         sample = {name: sample[name] for name in ('image', 'mask_valid')}
         if self.tags:
             unknown = np.full_like(next(iter(self.tags.values())), -1)
-            path = self.ground.grids[index[0]].scenes[0].path
+            path = self.imagery.mosaics[index[0]].scenes[0].path
             sample['tags'] = torch.from_numpy(self.tags.get(path, unknown))
         return sample
 
@@ -75,7 +78,9 @@ class UnlabelledDataset(SceneDataset):
     ) -> dict[str, DataLoader]:
         """Pair a loader with one that gives as many batches, of the same size."""
         size, workers = labelled.batch_size or 1, labelled.num_workers
-        sampler = RandomPatches(self.ground.grids, self.blocks, shape, 1, size, seed + 1, augment)
+        sampler = RandomPatches(
+            self.imagery.mosaics, self.blocks, shape, 1, size, seed + 1, augment
+        )
         # Lightning has yet to share a stock loader between the ranks.
         ranks = 1 if isinstance(labelled.sampler, RandomPatches) else sampler.num_replicas
         sampler.num_samples = max(1, len(labelled) // ranks) * size

@@ -10,23 +10,23 @@ import shapely
 import torch
 from geopandas import GeoDataFrame, GeoSeries
 
-from ..sources.mosaics import Grid, footprints
-from ..sources.labelled import Ground
-from ..sources.polygons import gathered, reprojected
 from ..errors import InputError
-from ..sources.geometry import ground_area, moved, polygonal
-from ..sources.legend import IGNORE, UNMAPPED
-from ..sources.overlap import overlapping
-from ..methods.morphology import dilate
 from ..methods.aio2.o2c import cut_reach, missed_objects
-from ..methods.aio2.rule import Rule
-from .given import NUMBER
-from .windows import Block, Tiler
-from .seams import join, trace_block, whole_objects
+from ..methods.aio2.rule import CorrectionRule
+from ..methods.morphology import dilate
+from ..sources.geometry import ground_area, polygonal, transformed
+from ..sources.labelled import LabelledImagery
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.mosaics import Mosaic, footprints
+from ..sources.overlap import overlapping
+from ..sources.polygons import concat_polygons, to_mosaic_crs
+from .given import CLASS_INDEX
+from .seams import join, join_seams, polygonize_block
+from .windows import PredictedBlock, SlidingWindow
 
 
 @dataclass(frozen=True)
-class Options:
+class PolygonOptions:
     """How predictions become polygons; :class:`ExportCorrections` describes each."""
 
     min_area: float | None = None
@@ -40,28 +40,28 @@ class Options:
 
 
 @dataclass
-class Search:
+class CandidateExtractor:
     """Finds additions in grounds, and counts on the way how well the labels are predicted.
 
     Attributes:
-        tiler: The network.
+        window: The network.
         rule: What may be added over what.
         options: How predictions become polygons.
         first: The grid whose CRS the results are in.
         given: The given labels in that CRS.
     """
 
-    tiler: Tiler
-    rule: Rule
-    options: Options
-    first: Grid
+    window: SlidingWindow
+    rule: CorrectionRule
+    options: PolygonOptions
+    first: Mosaic
     given: GeoDataFrame
 
     def __post_init__(self) -> None:
         self.rule = replace(self.rule, unmapped=UNMAPPED)
-        self.given = self.given[self.given[NUMBER].isin(self.rule.classes)]
+        self.given = self.given[self.given[CLASS_INDEX].isin(self.rule.classes)]
         #: Pixels of each class that are labelled, labelled and predicted, and added.
-        self.pixels = np.zeros((3, self.tiler.num_classes), int)
+        self.pixels = np.zeros((3, self.window.num_classes), int)
         # Defaults follow the size of the labelled objects, so they suit any resolution.
         areas = shapely.area(self.given.geometry.to_numpy()) / self.first.pixel_size**2
         self.small: float = np.percentile(areas, 10) if len(areas) else 16
@@ -70,26 +70,30 @@ class Search:
         if self.radius is None:
             self.radius = int(np.clip(round(0.08 * self.typical**0.5), 1, 8))
 
-    def run(self, grounds: list[Ground]) -> GeoDataFrame | None:
+    def run(self, imagery_sets: list[LabelledImagery]) -> GeoDataFrame | None:
         """Return ``number``, ``score``, ``area_m2`` and ``source`` of each addition, best first.
 
         Only the first rank gets a result.
         """
         assert self.radius is not None
         parts = []
-        for ground in grounds:
+        for imagery in imagery_sets:
             margin = max(cut_reach(self.radius), self._guard)
-            blocks = self.tiler.blocks(ground, margin, 'Searching')
-            for number, own in groupby(blocks, lambda block: block.grid):
-                grid = ground.grids[number]
-                parts.append((grid, self._objects(grid, (self._trace(ground, b) for b in own))))
+            blocks = self.window.blocks(imagery, margin, 'Searching')
+            for number, own in groupby(blocks, lambda block: block.mosaic):
+                mosaic = imagery.mosaics[number]
+                parts.append(
+                    (mosaic, self._objects(mosaic, (self._polygonize(imagery, b) for b in own)))
+                )
         if not parts:
             return None
-        frame = gathered([(grid, rows['geometry'].to_numpy()) for grid, rows in parts], self.first)
-        rows = pd.concat([r.assign(grid=n) for n, (_, r) in enumerate(parts)], ignore_index=True)
+        frame = concat_polygons(
+            [(mosaic, rows['geometry'].to_numpy()) for mosaic, rows in parts], self.first
+        )
+        rows = pd.concat([r.assign(mosaic=n) for n, (_, r) in enumerate(parts)], ignore_index=True)
         rows['geometry'] = polygonal(frame.geometry.to_numpy())
-        if self.first.placed and len(parts) > 1:
-            rows = self._once(rows, [grid for grid, _ in parts])
+        if self.first.georeferenced and len(parts) > 1:
+            rows = self._once(rows, [mosaic for mosaic, _ in parts])
         frame = GeoDataFrame(rows, geometry='geometry', crs=self.first.crs)
         frame = frame.set_geometry(GeoSeries(self._outside_labels(frame), frame.index, frame.crs))
         frame = frame[~frame.geometry.is_empty]
@@ -102,8 +106,8 @@ class Search:
         """How far simplifying can move an outline, in whole pixels."""
         return int(np.ceil(self.options.simplify)) + 1
 
-    def _trace(self, ground: Ground, block: Block) -> pd.DataFrame:
-        mask, closed = ground.read_labels(block.grid, block.box)
+    def _polygonize(self, imagery: LabelledImagery, block: PredictedBlock) -> pd.DataFrame:
+        mask, closed = imagery.read_labels(block.mosaic, block.box)
         mask[~block.valid] = IGNORE
         labels, fixed = torch.from_numpy(mask), torch.from_numpy(closed)
         missed = missed_objects(
@@ -119,7 +123,7 @@ class Search:
             found = labelled[core] & (scores > self.rule.threshold)
             self.pixels[:, c] += [np.count_nonzero(m) for m in (labelled[core], found, own)]
         barred = fixed | torch.from_numpy(mask == IGNORE)
-        return trace_block(
+        return polygonize_block(
             added,
             block.core,
             probability=probability,
@@ -127,12 +131,12 @@ class Search:
             near_barred=dilate(barred, self._guard)[core].numpy(),
         )
 
-    def _objects(self, grid: Grid, blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    def _objects(self, mosaic: Mosaic, blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
         if self.options.min_area is None:
             least = np.clip(self.small / 4, 4, 400)
         else:
-            whole = ground_area(GeoSeries(grid.outlines([grid.box]), crs=grid.crs))[0]
-            least = self.options.min_area / np.nan_to_num(whole / grid.box.area, nan=1)
+            whole = ground_area(GeoSeries(mosaic.outlines([mosaic.box]), crs=mosaic.crs))[0]
+            least = self.options.min_area / np.nan_to_num(whole / mosaic.box.area, nan=1)
         # Whole objects are simplified at once, and all wait as plain rows with WKB: many small,
         # lasting C objects between the network's buffers would fragment gigabytes of heap.
         finished: list[tuple] = []
@@ -140,18 +144,18 @@ class Search:
         for rows in blocks:
             finished += _packed(self._tidy(rows[~rows['on_edge']], least))
             unfinished += _packed(rows[rows['on_edge']])
-        joined = self._tidy(whole_objects([_unpacked(unfinished, rows.dtypes)]), least)
+        joined = self._tidy(join_seams([_unpacked(unfinished, rows.dtypes)]), least)
         inner = _unpacked(finished, rows.dtypes).drop(columns='on_edge')
         del finished
         rows = pd.concat([inner, joined], ignore_index=True)
         polygons = rows['geometry'].to_numpy()
         sources = np.zeros(len(rows), int)
-        if len(grid.scenes) > 1:
-            files = shapely.STRtree(shapely.box(*np.array(grid.boxes).T))
+        if len(mosaic.scenes) > 1:
+            files = shapely.STRtree(shapely.box(*np.array(mosaic.boxes).T))
             row, file = files.query_nearest(shapely.point_on_surface(polygons), all_matches=False)
             sources[row] = file
-        paths = np.array([str(scene.path) for scene in grid.scenes], object)
-        return rows.assign(geometry=moved(polygons, grid.transform), source=paths[sources])
+        paths = np.array([str(scene.path) for scene in mosaic.scenes], object)
+        return rows.assign(geometry=transformed(polygons, mosaic.transform), source=paths[sources])
 
     def _tidy(self, rows: pd.DataFrame, least: float) -> pd.DataFrame:
         rows = rows[rows['pixels'] >= least]
@@ -162,9 +166,9 @@ class Search:
             polygons[free] = shapely.simplify(polygons[free], self.options.simplify)
         return rows.assign(geometry=polygons)
 
-    def _once(self, rows: pd.DataFrame, grids: list[Grid]) -> pd.DataFrame:
+    def _once(self, rows: pd.DataFrame, mosaics: list[Mosaic]) -> pd.DataFrame:
         """Unite what overlapping or abutting scenes found of one object."""
-        outlines = pd.concat([reprojected(part, self.first) for part in footprints(grids)])
+        outlines = pd.concat([to_mosaic_crs(part, self.first) for part in footprints(mosaics)])
         reach = self.first.pixel_size / 2
         row, _ = shapely.STRtree(outlines).query(rows['geometry'].to_numpy(), 'dwithin', reach)
         return join(rows, np.bincount(row, minlength=len(rows)) > 1, reach, apart='grid')
@@ -172,8 +176,8 @@ class Search:
     def _outside_labels(self, frame: GeoDataFrame) -> np.ndarray:
         """Cut the exact outlines of the given labels out of additions of their class."""
         polygons, given = frame.geometry.to_numpy().copy(), self.given.geometry.to_numpy()
-        row, label = overlapping(frame, self.given, self.first.placed)
-        same = frame['number'].to_numpy()[row] == self.given[NUMBER].to_numpy()[label]
+        row, label = overlapping(frame, self.given, self.first.georeferenced)
+        same = frame['number'].to_numpy()[row] == self.given[CLASS_INDEX].to_numpy()[label]
         row, label = row[same], label[same]
         while len(row):  # One label for each addition at a time.
             rows, first = np.unique(row, return_index=True)

@@ -4,44 +4,44 @@ import numpy as np
 import pandas as pd
 from geopandas import GeoDataFrame
 
-from ..sources.mosaics import Grid
-from ..sources.labelled import Ground
-from ..sources.polygons import gathered, reprojected
-from ..sources.vectors.labels import VectorLabels
-from ..sources.geometry import moved
 from ..review.geopackage import LABEL_FIELDS
+from ..sources.geometry import transformed
+from ..sources.labelled import LabelledImagery
 from ..sources.legend import UNMAPPED
+from ..sources.mosaics import Mosaic
+from ..sources.polygons import concat_polygons, to_mosaic_crs
+from ..sources.vectors.labels import VectorLabels
 from ..sources.vectors.tables import free_names
+from .seams import join_seams, polygonize_block
 from .windows import BLOCK
-from .seams import trace_block, whole_objects
 
 #: Holds each row's class until it is written as ``class_id`` and ``class_name``.
-NUMBER = '_number'
+CLASS_INDEX = '_number'
 
 
-def given_polygons(ground: Ground, first: Grid, background: int | None) -> GeoDataFrame:
+def given_polygons(imagery: LabelledImagery, first: Mosaic, background: int | None) -> GeoDataFrame:
     """Return a ground's labels in the first grid's CRS: the user's features, or traced masks."""
-    labels = ground.labels
+    labels = imagery.labels
     assert labels is not None
     if isinstance(labels, VectorLabels):
         frame = labels.polygons(None)
         numbers = labels.classify(frame)
-        names = free_names(frame.columns.drop('geometry'), (*LABEL_FIELDS, NUMBER))
+        names = free_names(frame.columns.drop('geometry'), (*LABEL_FIELDS, CLASS_INDEX))
         frame = frame.rename(columns=names)
-        return reprojected(frame.assign(**{NUMBER: numbers}), first)
+        return to_mosaic_crs(frame.assign(**{CLASS_INDEX: numbers}), first)
     parts, classes = [], []
-    for grid in ground.grids:
+    for mosaic in imagery.mosaics:
         blocks = []
-        for cell in grid.cells(BLOCK):
-            mask = labels.read(grid, cell)
+        for cell in mosaic.cells(BLOCK):
+            mask = labels.read(mosaic, cell)
             blocks.append(
-                trace_block((mask + 1) * ((mask < UNMAPPED) & (mask != background)), cell)
+                polygonize_block((mask + 1) * ((mask < UNMAPPED) & (mask != background)), cell)
             )
-        objects = whole_objects(blocks)
-        parts.append((grid, moved(objects['geometry'].to_numpy(), grid.transform)))
+        objects = join_seams(blocks)
+        parts.append((mosaic, transformed(objects['geometry'].to_numpy(), mosaic.transform)))
         classes.append(objects['number'].to_numpy())
-    frame = gathered(parts, first).assign(**{NUMBER: np.concatenate(classes)})
-    return frame.drop(columns='source') if first.placed else frame
+    frame = concat_polygons(parts, first).assign(**{CLASS_INDEX: np.concatenate(classes)})
+    return frame.drop(columns='source') if first.georeferenced else frame
 
 
 def with_class(frame: GeoDataFrame, numbers: pd.Series, classes: list[dict]) -> GeoDataFrame:

@@ -15,33 +15,33 @@ import rasterio.shutil
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from rasterio.io import DatasetWriter
 
-from ..sources.mosaics import Grid
-from ..sources.labelled import Ground
-from ..sources.polygons import Shapes
 from ..files import atomic, free_name
-from ..sources.rasters import small_block_cache
-from ..sources.legend import IGNORE, UNMAPPED
 from ..models.networks import CLASSES
-from .windows import BLOCK, Tiler
+from ..sources.labelled import LabelledImagery
+from ..sources.legend import IGNORE, UNMAPPED
+from ..sources.mosaics import Mosaic
+from ..sources.polygons import PolygonIndex
+from ..sources.rasters import small_block_cache
+from .windows import BLOCK, SlidingWindow
 
 #: The tag in which a raster records the imagery that it was made from.
 SOURCE_TAG = 'AIO2_SOURCE'
 
 
-def stems(grids: Sequence[Grid]) -> list[str]:
+def stems(mosaics: Sequence[Mosaic]) -> list[str]:
     """Name each mosaic after its first image."""
-    names = [g.scenes[0].path.stem + '_mosaic' * (len(g.scenes) > 1) for g in grids]
+    names = [g.scenes[0].path.stem + '_mosaic' * (len(g.scenes) > 1) for g in mosaics]
     counts = Counter(name.lower() for name in names)
     return [f'{name}_{n}' if counts[name.lower()] > 1 else name for n, name in enumerate(names, 1)]
 
 
-def _source(grid: Grid) -> str:
+def _source(mosaic: Mosaic) -> str:
     """Identify a mosaic by its files and its place."""
-    files = sorted(str(scene.path.resolve()) for scene in grid.scenes)
-    return blake2s(repr((files, grid.transform, grid.box)).encode(), digest_size=16).hexdigest()
+    files = sorted(str(scene.path.resolve()) for scene in mosaic.scenes)
+    return blake2s(repr((files, mosaic.transform, mosaic.box)).encode(), digest_size=16).hexdigest()
 
 
-def _prediction_paths(folder: Path, stem: str, grid: Grid) -> list[Path]:
+def _prediction_paths(folder: Path, stem: str, mosaic: Mosaic) -> list[Path]:
     """Name a mosaic's two rasters, so that they replace only predictions for the same imagery."""
 
     def paths(name: str) -> list[Path]:
@@ -53,17 +53,19 @@ def _prediction_paths(folder: Path, stem: str, grid: Grid) -> list[Path]:
             warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning),
             rasterio.open(path) as raster,
         ):
-            return raster.tags().get(SOURCE_TAG) == _source(grid)
+            return raster.tags().get(SOURCE_TAG) == _source(mosaic)
         return False
 
     return paths(free_name(stem, lambda n: all(is_ours(p) or not p.exists() for p in paths(n))))
 
 
 @contextmanager
-def _cog(path: Path, grid: Grid, count: int, dtype: Any, nodata: float) -> Iterator[DatasetWriter]:
+def _cog(
+    path: Path, mosaic: Mosaic, count: int, dtype: Any, nodata: float
+) -> Iterator[DatasetWriter]:
     """Give a raster to fill in any order; GDAL can make a COG only as a copy."""
-    place = {'crs': grid.crs, 'transform': grid.transform} if grid.placed else {}
-    height, width = grid.box.shape
+    place = {'crs': mosaic.crs, 'transform': mosaic.transform} if mosaic.georeferenced else {}
+    height, width = mosaic.box.shape
     with (
         atomic(path) as final,
         small_block_cache(),
@@ -86,7 +88,7 @@ def _cog(path: Path, grid: Grid, count: int, dtype: Any, nodata: float) -> Itera
             compress='zstd',
             zstd_level=1,
         ) as raster:
-            raster.update_tags(**{SOURCE_TAG: _source(grid)})
+            raster.update_tags(**{SOURCE_TAG: _source(mosaic)})
             yield raster
         # The `torchgeo` command hides sidecar files, and the draft's may hold its CRS.
         with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN='TRUE'):
@@ -110,22 +112,22 @@ def _codes(classes: list[dict[str, Any]]) -> tuple[np.ndarray, int]:
     return np.array(ids + [nodata] * (256 - len(ids)), dtype), nodata
 
 
-def write_predictions(window: Tiler, ground: Ground, folder: Path) -> list[Path]:
+def write_predictions(window: SlidingWindow, imagery: LabelledImagery, folder: Path) -> list[Path]:
     """Write ``<name>_classes.tif`` and ``<name>_probabilities.tif`` for each mosaic."""
     written: list[Path] = []
-    grids, classes, blocks = ground.grids, window.predictor.classes, window.blocks(ground)
+    mosaics, classes, blocks = imagery.mosaics, window.predictor.classes, window.blocks(imagery)
     binary = window.predictor.channels[CLASSES] == 1
-    (codes, nodata), names, shown = _codes(classes), stems(grids), classes[int(binary) :]
-    for number, own in groupby(blocks, lambda block: block.grid):
-        grid = grids[number]
-        written += _prediction_paths(folder, names[number], grid)
+    (codes, nodata), names, shown = _codes(classes), stems(mosaics), classes[int(binary) :]
+    for number, own in groupby(blocks, lambda block: block.mosaic):
+        mosaic = mosaics[number]
+        written += _prediction_paths(folder, names[number], mosaic)
         with (
-            _cog(written[-2], grid, 1, codes.dtype, nodata) as hard,
-            _cog(written[-1], grid, len(shown), 'float32', np.nan) as soft,
+            _cog(written[-2], mosaic, 1, codes.dtype, nodata) as hard,
+            _cog(written[-1], mosaic, len(shown), 'float32', np.nan) as soft,
         ):
             soft.descriptions = tuple(row['name'] for row in shown)
             for block in own:
-                place = block.core.window(grid.box)
+                place = block.core.window(mosaic.box)
                 winners = np.where(block.valid, block.scores.max(0).indices.numpy(), IGNORE)
                 hard.write(codes[winners], 1, window=place)
                 scores = block.scores[int(binary) :].numpy()
@@ -134,16 +136,19 @@ def write_predictions(window: Tiler, ground: Ground, folder: Path) -> list[Path]
 
 
 def write_corrected_masks(
-    grounds: Sequence[Ground], additions: Shapes, classes: list[dict[str, Any]], folder: Path
+    imagery_sets: Sequence[LabelledImagery],
+    additions: PolygonIndex,
+    classes: list[dict[str, Any]],
+    folder: Path,
 ) -> None:
     """Write each mosaic's labels with the additions laid over them, as ``<name>.tif``."""
     codes, nodata = _codes(classes)
-    names = iter(stems([grid for ground in grounds for grid in ground.grids]))
-    for ground in grounds:
-        for number, grid in enumerate(ground.grids):
-            with _cog(folder / f'{next(names)}.tif', grid, 1, codes.dtype, nodata) as raster:
-                for cell in grid.cells(BLOCK):
-                    _, valid, mask, _ = ground.read(number, cell)
-                    added = additions.burn(grid, cell, UNMAPPED)
+    names = iter(stems([mosaic for imagery in imagery_sets for mosaic in imagery.mosaics]))
+    for imagery in imagery_sets:
+        for number, mosaic in enumerate(imagery.mosaics):
+            with _cog(folder / f'{next(names)}.tif', mosaic, 1, codes.dtype, nodata) as raster:
+                for cell in mosaic.cells(BLOCK):
+                    _, valid, mask, _ = imagery.read(number, cell)
+                    added = additions.rasterize(mosaic, cell, UNMAPPED)
                     mask = np.where(valid, np.where(added == UNMAPPED, mask, added), IGNORE)
-                    raster.write(codes[mask], 1, window=cell.window(grid.box))
+                    raster.write(codes[mask], 1, window=cell.window(mosaic.box))

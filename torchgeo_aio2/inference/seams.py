@@ -6,12 +6,12 @@ import shapely
 import torch
 from geopandas import GeoDataFrame
 
-from ..sources.boxes import Box
-from ..sources.geometry import groups, touching, trace
 from ..methods.components import label_components
+from ..sources.boxes import Box
+from ..sources.geometry import groups, polygonize, touching
 
 
-def trace_block(codes: np.ndarray, core: Box, **sums: np.ndarray) -> pd.DataFrame:
+def polygonize_block(codes: np.ndarray, core: Box, **sums: np.ndarray) -> pd.DataFrame:
     """Outline the 8-connected areas of equal non-zero code in a block.
 
     Returns:
@@ -20,7 +20,7 @@ def trace_block(codes: np.ndarray, core: Box, **sums: np.ndarray) -> pd.DataFram
     """
     labelled, count = label_components(torch.from_numpy(np.ascontiguousarray(codes)))
     ids = labelled.numpy()
-    parts, owners = trace(ids, (core.x0, core.y0))
+    parts, owners = polygonize(ids, (core.x0, core.y0))
     order = np.argsort(owners, kind='stable')
     polygons = shapely.multipolygons(parts[order], indices=owners[order] - 1) if count else parts
     where = np.flatnonzero(codes)
@@ -65,7 +65,7 @@ def join(
     return pd.concat([pieces[~candidates], pd.DataFrame(united)], ignore_index=True)
 
 
-def whole_objects(blocks: list[pd.DataFrame]) -> pd.DataFrame:
+def join_seams(blocks: list[pd.DataFrame]) -> pd.DataFrame:
     """Join one grid's blocks, leaving no vertex where they met."""
     pieces = pd.concat(blocks, ignore_index=True)
     objects = join(pieces, pieces['on_edge'].to_numpy(bool))

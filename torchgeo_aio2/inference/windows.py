@@ -11,29 +11,29 @@ from torch import Tensor, distributed
 from tqdm import tqdm
 
 from ..data.adapters import Data
-from ..sources.boxes import Box
-from ..sources.labelled import Ground
 from ..data.process import world_and_rank
 from ..errors import InputError
 from ..models.predictor import Predictor
+from ..sources.boxes import Box
+from ..sources.labelled import LabelledImagery
 
 BLOCK = 1024
 #: Tiles that a later block needs again are kept up to this many bytes.
 KEPT_BYTES = 256 << 20
 
 
-class Block(NamedTuple):
+class PredictedBlock(NamedTuple):
     """A square of a grid, with the predictions on it and on a margin around it.
 
     Attributes:
-        grid: The grid's number.
+        mosaic: The grid's number.
         core: The square.
         box: The square with its margin.
         scores: Probabilities on *box*, ``(C, H, W)``; 0 where there is no imagery.
         valid: Where in *box* there is imagery.
     """
 
-    grid: int
+    mosaic: int
     core: Box
     box: Box
     scores: Tensor
@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tiler:
+class SlidingWindow:
     """Tiled inference.
 
     Attributes:
@@ -61,14 +61,18 @@ class Tiler:
         """The number of classes, the background included."""
         return len(self.predictor.classes)
 
-    def blocks(self, ground: Ground, margin: int = 0, title: str = 'Predicting') -> Iterator[Block]:
+    def blocks(
+        self, imagery: LabelledImagery, margin: int = 0, title: str = 'Predicting'
+    ) -> Iterator[PredictedBlock]:
         """Yield all blocks of a ground. Ranks share the work, and only the first gets results."""
         world, rank = world_and_rank()
-        cells = [(n, cell) for n, grid in enumerate(ground.grids) for cell in grid.cells(BLOCK)]
+        cells = [
+            (n, cell) for n, mosaic in enumerate(imagery.mosaics) for cell in mosaic.cells(BLOCK)
+        ]
         kept: dict[tuple[int, Box], np.ndarray] = {}
         with tqdm(desc=title, total=len(cells), unit='block', disable=rank > 0) as bar:
             for turn in batched(cells, world):
-                own = self._block(ground, *turn[rank], margin, kept) if rank < len(turn) else None
+                own = self._block(imagery, *turn[rank], margin, kept) if rank < len(turn) else None
                 results = [own] * world
                 if world > 1:
                     distributed.gather_object(own, results if rank == 0 else None)
@@ -78,15 +82,15 @@ class Tiler:
 
     def _block(
         self,
-        ground: Ground,
+        imagery: LabelledImagery,
         number: int,
         core: Box,
         margin: int,
         kept: dict[tuple[int, Box], np.ndarray],
-    ) -> Block:
-        grid, box = ground.grids[number], core.grown(margin)
-        ys = self._starts(box.y0, box.y1, grid.box.y1, self.shape[0])
-        xs = self._starts(box.x0, box.x1, grid.box.x1, self.shape[1])
+    ) -> PredictedBlock:
+        mosaic, box = imagery.mosaics[number], core.grown(margin)
+        ys = self._starts(box.y0, box.y1, mosaic.box.y1, self.shape[0])
+        xs = self._starts(box.x0, box.x1, mosaic.box.x1, self.shape[1])
         tiles = [Box.at(x, y, self.shape) for y in ys for x in xs]
         whole = Box(
             min(xs[0], box.x0),
@@ -94,7 +98,7 @@ class Tiler:
             max(tiles[-1].x1, box.x1),
             max(tiles[-1].y1, box.y1),
         )
-        image, valid = ground.read_image(number, whole)
+        image, valid = imagery.read_image(number, whole)
         tiles = [tile for tile in tiles if valid[(tile & box).within(whole)].any()]
         for batch in batched([t for t in tiles if (number, t) not in kept], self.batch_size):
             images = np.stack([image[t.within(whole)] for t in batch]).astype(np.float32)
@@ -128,7 +132,7 @@ class Tiler:
         ]:
             del kept[key]
         valid = valid[box.within(whole)].copy()
-        return Block(number, core, box, scores.mul_(torch.from_numpy(valid)), valid)
+        return PredictedBlock(number, core, box, scores.mul_(torch.from_numpy(valid)), valid)
 
     def _starts(self, low: int, high: int, size: int, side: int) -> list[int]:
         """List where the tiles that reach into a span start; the last ends with the grid."""
@@ -143,8 +147,8 @@ def check_overlap(overlap: float) -> float:
     return overlap
 
 
-def sliding_window(predictor: Predictor, data: Data, overlap: float) -> Tiler:
+def sliding_window(predictor: Predictor, data: Data, overlap: float) -> SlidingWindow:
     """Run a Predictor with a data module's patch and batch size."""
     if not (data.is_raw or predictor.profile.raw):  # The module may do more than subtract a mean.
         predictor.normalise = data.normalise  # type: ignore[union-attr]
-    return Tiler(predictor, data.shape, data.batch_size, overlap)
+    return SlidingWindow(predictor, data.shape, data.batch_size, overlap)

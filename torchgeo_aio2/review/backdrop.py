@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 from affine import Affine
 
-from ..sources.mosaics import Grid
 from ..files import portable_path
+from ..sources.mosaics import Mosaic
 from .qgis import Imagery
 from .templates import render
 
 
-def write_mosaics(grids: Sequence[Grid], folder: Path, home: Path, stem: str) -> list[Imagery]:
+def write_mosaics(mosaics: Sequence[Mosaic], folder: Path, home: Path, stem: str) -> list[Imagery]:
     """Write one VRT for each CRS and orientation into *folder*, with paths relative to *home*."""
-    families: dict[tuple, list[Grid]] = {}
-    for grid in grids:
-        t = grid.transform
+    families: dict[tuple, list[Mosaic]] = {}
+    for mosaic in mosaics:
+        t = mosaic.transform
         directions = np.round([np.arctan2(t.d, t.a), np.arctan2(t.e, t.b)], 6)
-        families.setdefault((grid.space, *directions), []).append(grid)
+        families.setdefault((mosaic.coordinate_space, *directions), []).append(mosaic)
     layers = []
     for number, family in enumerate(families.values(), 1):
         name = f'{stem}.imagery{f"-{number}" * (number > 1)}.vrt'
@@ -28,24 +28,24 @@ def write_mosaics(grids: Sequence[Grid], folder: Path, home: Path, stem: str) ->
     return layers
 
 
-def _vrt(grids: list[Grid], shown: int, home: Path) -> str:
-    finest = min(grids, key=lambda grid: grid.pixel_size)
-    placed = [
-        (scene, np.array(~finest.transform @ grid.transform @ np.reshape(box, (2, 2)).T).round(4))
-        for grid in reversed(grids)
-        for scene, box in zip(reversed(grid.scenes), reversed(grid.boxes), strict=True)
+def _vrt(mosaics: list[Mosaic], shown: int, home: Path) -> str:
+    finest = min(mosaics, key=lambda mosaic: mosaic.pixel_size)
+    layout = [
+        (scene, np.array(~finest.transform @ mosaic.transform @ np.reshape(box, (2, 2)).T).round(4))
+        for mosaic in reversed(mosaics)
+        for scene, box in zip(reversed(mosaic.scenes), reversed(mosaic.boxes), strict=True)
     ]
-    corners = np.array([xy for _, xy in placed])
+    corners = np.array([xy for _, xy in layout])
     low, high = np.floor(corners[..., 0].min(0)), np.ceil(corners[..., 1].max(0))
     bands: list[list[dict]] = [[] for _ in range(shown)]
-    for scene, ((x0, x1), (y0, y1)) in placed:
+    for scene, ((x0, x1), (y0, y1)) in layout:
         files = [(path, band) for path, numbers in scene.parts for band in numbers]
         for sources, (path, band) in zip(bands, files, strict=False):
             sources.append(
                 {
                     'path': portable_path(path, home).as_posix(),
                     'band': band,
-                    'shape': scene.place.shape,
+                    'shape': scene.georeference.shape,
                     'masked': not scene.alpha_is_data,
                     'x': x0 - low[0],
                     'y': y0 - low[1],
@@ -60,11 +60,11 @@ def _vrt(grids: list[Grid], shown: int, home: Path) -> str:
     )
 
 
-def _ranges(grids: list[Grid], shown: int) -> list[tuple[float, float]]:
+def _ranges(mosaics: list[Mosaic], shown: int) -> list[tuple[float, float]]:
     """Return each band's display range: all of 8 bits, or the 2nd to 98th percentile."""
-    if all(grid.dtype == np.uint8 for grid in grids):
+    if all(mosaic.dtype == np.uint8 for mosaic in mosaics):
         return [(0, 255)] * shown
-    cells = [(grid, cell) for grid in grids for cell in grid.cells(256)]
-    windows = (grid.read(cell) for grid, cell in cells[:: -(-len(cells) // 32)])
+    cells = [(mosaic, cell) for mosaic in mosaics for cell in mosaic.cells(256)]
+    windows = (mosaic.read(cell) for mosaic, cell in cells[:: -(-len(cells) // 32)])
     values = np.hstack([image[:shown, valid] for image, valid in windows])
     return np.percentile(values, (2, 98), axis=1).T.tolist() if values.size else [(0, 1)] * shown

@@ -12,14 +12,14 @@ from geopandas import GeoDataFrame
 
 from ..errors import InputError
 from ..files import refuse_existing
-from ..sources.vectors.copying import copy_layer, driver_for
 from ..sources.geometry import in_crs
 from ..sources.legend import key, name_of
-from ..sources.vectors.origins import ORIGINS, origin_field, withdrawn
 from ..sources.overlap import alike, covered, overlaps
-from .rounds import Round, find_series
-from ..sources.vectors.tables import Changes, decoded, is_text
+from ..sources.vectors.copying import copy_layer, driver_for
 from ..sources.vectors.layer import Layer
+from ..sources.vectors.origins import ORIGINS, origin_field, withdrawn
+from ..sources.vectors.tables import Changes, decoded, is_text
+from .rounds import Round, find_series
 from .verdicts import decide, read_review
 
 log = logging.getLogger(__name__)
@@ -54,17 +54,17 @@ def merge(
     origin, counts = origin_field(layer)
     columns = [name for name in (class_field, origin) if name in layer.header.fields]
     outlines = pd.concat([decided.geometry, taken.geometry[taken['origin'] == 'pending']])
-    near = layer.outlines(outlines, columns + ['source'] * (not named.placed))
-    rejected = withdrawn(near, origin, decided, named.placed)
+    near = layer.outlines(outlines, columns + ['source'] * (not named.georeferenced))
+    rejected = withdrawn(near, origin, decided, named.georeferenced)
     removed, near = near[rejected], near[~rejected]
 
-    pairs = overlaps(taken, near, named.placed)
+    pairs = overlaps(taken, near, named.georeferenced)
     mapped = covered(pairs, len(taken))
     if class_field:
         classes = pd.Series(map(key, values[class_field]), dtype=object)
         own = alike(pairs, classes, near[class_field].astype(object).map(key))
         unclear = mapped & ~covered(pairs[own], len(taken))
-        mapped[unclear] = ~_proposed_over_labels(taken[unclear], named.placed)
+        mapped[unclear] = ~_proposed_over_labels(taken[unclear], named.georeferenced)
 
     values[origin] = taken['origin'].tolist()
     new = np.flatnonzero(~mapped)
@@ -104,7 +104,7 @@ def _map_of(named: Round, moved: str | None) -> Layer:
 def _taken(named: Round, decided: GeoDataFrame, min_score: float | None) -> GeoDataFrame:
     """Return the objects that belong in the map, with their ``origin``."""
     pending = read_review(named.path).query('verdict == "pending"').assign(round=named.path)
-    pairs = overlaps(pending, decided, named.placed)
+    pairs = overlaps(pending, decided, named.georeferenced)
     # A verdict on a part of an object keeps the whole from being taken unseen.
     judged = covered(pairs, len(pending))
     judged[pairs['a'][pairs['of_b'] > 0.5]] = True
@@ -131,7 +131,7 @@ def _class_values(named: Round, taken: GeoDataFrame, layer: Layer) -> dict[str, 
         )
     rows = [today[key(value)] for value in taken['value']]
     values = {'class_id': [row['id'] for row in rows], 'class_name': [row['name'] for row in rows]}
-    return values if named.placed else values | {'source': taken['source'].tolist()}
+    return values if named.georeferenced else values | {'source': taken['source'].tolist()}
 
 
 def _spelled(values: pd.Series, layer: Layer, field: str) -> list[Any]:
@@ -152,7 +152,7 @@ def _spelled(values: pd.Series, layer: Layer, field: str) -> list[Any]:
     return [spelling[key(value)] for value in values]
 
 
-def _proposed_over_labels(rows: GeoDataFrame, placed: bool) -> np.ndarray:
+def _proposed_over_labels(rows: GeoDataFrame, georeferenced: bool) -> np.ndarray:
     """Mark the objects that lay on another class at their export, as a pond may in a meadow.
 
     The others have been mapped since, though under another class.
@@ -163,6 +163,6 @@ def _proposed_over_labels(rows: GeoDataFrame, placed: bool) -> np.ndarray:
             rows.iloc[positions],
             Layer(str(path), 'review file', 'labels', needs_crs=False),
         )
-        labels = layer.outlines(own.geometry, ['source'] * (not placed))
-        result[positions] = covered(overlaps(own, labels, placed), len(own))
+        labels = layer.outlines(own.geometry, ['source'] * (not georeferenced))
+        result[positions] = covered(overlaps(own, labels, georeferenced), len(own))
     return result

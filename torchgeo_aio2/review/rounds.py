@@ -40,7 +40,7 @@ class Round:
         return cls(existing(path, 'review file'), run, exported, changes.get('additions', ''))
 
     @property
-    def placed(self) -> bool:
+    def georeferenced(self) -> bool:
         """Whether it is georeferenced."""
         return self.run['coordinates'] == 'map'
 
@@ -136,7 +136,7 @@ def find_series(paths: Sequence[str | Path]) -> Series:
                 rounds.append(found)
     # Copies of one round, as when two people review it, go by their last edit.
     rounds.sort(key=lambda r: (r.exported, r.edited, r.path))
-    for other in (r for r in rounds if r.placed != rounds[0].placed):
+    for other in (r for r in rounds if r.georeferenced != rounds[0].georeferenced):
         raise InputError(
             f'Of the rounds {rounds[0].path} and {other.path}, only one is georeferenced. Use '
             'reviews that were exported from the same imagery.'

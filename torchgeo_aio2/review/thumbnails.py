@@ -8,38 +8,38 @@ import shapely
 from geopandas import GeoDataFrame
 from PIL import Image, ImageDraw
 
+from ..data.plot import to_rgb
 from ..sources.boxes import Box
-from ..sources.mosaics import Grid
-from ..data.plot import display
-from ..sources.polygons import reprojected
-from ..sources.geometry import moved
+from ..sources.geometry import transformed
+from ..sources.mosaics import Mosaic
+from ..sources.polygons import to_mosaic_crs
 from .report import data_uri
 
 COUNT, SIDE = 24, 160
 
 
-def thumbnails(additions: GeoDataFrame, grids: Sequence[Grid]) -> dict[str, str]:
+def thumbnails(additions: GeoDataFrame, mosaics: Sequence[Mosaic]) -> dict[str, str]:
     """Draw the first additions' outlines over their imagery; return a data URI for each uid."""
-    homes: dict[str, list[Grid]] = {}
-    for grid in grids:
-        for scene in grid.scenes:
-            homes.setdefault(str(scene.path), []).append(grid)
+    homes: dict[str, list[Mosaic]] = {}
+    for mosaic in mosaics:
+        for scene in mosaic.scenes:
+            homes.setdefault(str(scene.path), []).append(mosaic)
     pictures = {}
     for i, (uid, source) in enumerate(additions[['uid', 'source']].head(COUNT).to_numpy()):
-        for grid in homes[source]:
-            shape = reprojected(additions.geometry.iloc[[i]], grid).to_numpy()
-            outline = moved(shape, ~grid.transform)[0]
-            if outline.intersects(shapely.box(*grid.box)):
-                pictures[uid] = _picture(grid, outline)
+        for mosaic in homes[source]:
+            shape = to_mosaic_crs(additions.geometry.iloc[[i]], mosaic).to_numpy()
+            outline = transformed(shape, ~mosaic.transform)[0]
+            if outline.intersects(shapely.box(*mosaic.box)):
+                pictures[uid] = _picture(mosaic, outline)
                 break
     return pictures
 
 
-def _picture(grid: Grid, outline: shapely.Geometry) -> str:
+def _picture(mosaic: Mosaic, outline: shapely.Geometry) -> str:
     x0, y0, x1, y1 = outline.bounds
     x, y = int((x0 + x1) / 2), int((y0 + y1) / 2)
     box = Box(x, y, x, y).grown(int(np.clip(max(x1 - x0, y1 - y0), 16, 512)))
-    rgb = (display(*grid.read(box)) * 255).astype(np.uint8)
+    rgb = (to_rgb(*mosaic.read(box)) * 255).astype(np.uint8)
     picture = Image.fromarray(rgb).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
     for ring in shapely.get_rings(shapely.get_parts(outline)):
         points = (shapely.get_coordinates(ring) - (box.x0, box.y0)) * SIDE / box.shape[0]

@@ -11,9 +11,9 @@ from geopandas import GeoDataFrame, GeoSeries
 
 from ..errors import InputError, listing
 from ..sources.geometry import polygonal
-from .geopackage import VERDICTS, read_run, read_table
 from ..sources.legend import key
 from ..sources.overlap import SAME_OBJECT, alike, covered, on_images, overlaps
+from .geopackage import VERDICTS, read_run, read_table
 from .rounds import Round, Series, reference
 
 log = logging.getLogger(__name__)
@@ -120,7 +120,9 @@ def decide(series: Series, like: Round | None = None) -> GeoDataFrame:
     for _, rows in sorted(rounds, key=lambda pair: pair[0]):
         rows = rows.reindex(columns=kept.columns).astype(dict.fromkeys([*FIELDS, 'round'], object))
         kept = _overruled(
-            kept, _comparable(rows, kept.crs, None if like.placed else images), like.placed
+            kept,
+            _comparable(rows, kept.crs, None if like.georeferenced else images),
+            like.georeferenced,
         )
     return kept.sort_values('verdict', ascending=False, kind='stable', ignore_index=True)
 
@@ -134,15 +136,15 @@ def _comparable(rows: GeoDataFrame, crs: Any, images: dict[str, None] | None) ->
     return rows.set_geometry(GeoSeries(polygonal(shapes.to_numpy()), rows.index, crs))
 
 
-def _overruled(old: GeoDataFrame, rows: GeoDataFrame, placed: bool) -> GeoDataFrame:
+def _overruled(old: GeoDataFrame, rows: GeoDataFrame, georeferenced: bool) -> GeoDataFrame:
     """Apply a round to the verdicts before it.
 
     Objects are told by their outlines: the halves of a split share a uid, and a drawn shape or
     an object that was found in another folder has none in common with its like.
     """
     decisive = rows['verdict'].isin(DECISIVE)
-    new, undecided = _once(rows[decisive], placed), rows[~decisive]
-    pairs = overlaps(old, new, placed)
+    new, undecided = _once(rows[decisive], georeferenced), rows[~decisive]
+    pairs = overlaps(old, new, georeferenced)
     same_class = alike(pairs, old['value'].map(key), new['value'].map(key))
     # That a meadow is no pond, as a later round proposed, leaves it a meadow.
     bears = same_class | alike(pairs, old['uid'], new['uid'])
@@ -155,16 +157,18 @@ def _overruled(old: GeoDataFrame, rows: GeoDataFrame, placed: bool) -> GeoDataFr
     staying = old.set_geometry(GeoSeries(polygonal(shapes), old.index, old.crs))[~replaced]
 
     # Where a split leaves one half undecided, the verdict on the whole holds for that half.
-    undecided = undecided[~covered(overlaps(undecided, new, placed), len(undecided))]
-    halves = overlaps(undecided, old[replaced], placed).query('of_a > 0.5').drop_duplicates('a')
+    undecided = undecided[~covered(overlaps(undecided, new, georeferenced), len(undecided))]
+    halves = (
+        overlaps(undecided, old[replaced], georeferenced).query('of_a > 0.5').drop_duplicates('a')
+    )
     spared = old[replaced].iloc[halves['b']]
     spared = spared.set_geometry(undecided.geometry.to_numpy()[halves['a']], crs=old.crs)
     return pd.concat([staying, spared, new], ignore_index=True)
 
 
-def _once(rows: GeoDataFrame, placed: bool) -> GeoDataFrame:
+def _once(rows: GeoDataFrame, georeferenced: bool) -> GeoDataFrame:
     """Of two accepted outlines of one object in one round, keep the one that was drawn later."""
-    pairs, classes = overlaps(rows, rows, placed), rows['value'].map(key)
+    pairs, classes = overlaps(rows, rows, georeferenced), rows['value'].map(key)
     twins = alike(pairs, classes, classes) & alike(pairs, rows['verdict'], rows['verdict'])
     twins &= (pairs['a'] < pairs['b']) & (pairs['iou'] >= SAME_OBJECT)
     return rows[~np.isin(np.arange(len(rows)), pairs['a'][twins])]
@@ -203,5 +207,5 @@ def _remembered(by: Round, earlier: dict[str, Any], series: Series) -> GeoDataFr
     rows = _comparable(rows, rows.crs, None)
     for other in (r for r in series.rounds if r.exported < by.exported):
         current = _comparable(read_review(other.path), rows.crs, None)
-        rows = rows[~covered(overlaps(rows, current, by.placed), len(rows))]
+        rows = rows[~covered(overlaps(rows, current, by.georeferenced), len(rows))]
     return rows

@@ -14,12 +14,12 @@ from scipy import ndimage
 
 from ..errors import InputError
 from ..files import atomic, existing, find_rasters, refuse_existing
+from .geometry import groups, polygonize, touching, transformed
+from .legend import IGNORE, key
 from .rasters import NODATA, colour_code, colour_of, open_raster, palette, read_codes
 from .vectors.copying import copy_layer
-from .geometry import groups, moved, touching, trace
-from .legend import IGNORE, key
-from .vectors.tables import Changes, flat
 from .vectors.layer import Layer, is_vector
+from .vectors.tables import Changes, flat
 
 
 def choose(count: int, rate: float, seed: int) -> np.ndarray:
@@ -106,8 +106,8 @@ def _drop_from_masks(
         ids, own_kinds = objects(path)
         if not (transform := open_raster(path).transform).is_identity:
             ids[1:-1, 1:-1] = 0
-            polygons, values = trace(ids)
-            outlines.append(moved(polygons, transform))
+            polygons, values = polygonize(ids)
+            outlines.append(transformed(polygons, transform))
             owners.append(values - 1 + starts[-1])
             pixel = abs(transform.determinant) ** 0.5
         kinds.append(own_kinds)

@@ -17,7 +17,7 @@ LINEAR = (shapely.GeometryType.LINESTRING, shapely.GeometryType.MULTILINESTRING)
 EQUAL_AREA_WIDTH = 34_735_060.890322745
 
 
-def moved(geometries: np.ndarray, transform: Affine) -> np.ndarray:
+def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
     """Apply an affine transform to geometries."""
     return shapely.transform(geometries, lambda x, y: transform @ (x, y), interleaved=False)
 
@@ -33,7 +33,7 @@ def polygonal(geometries: np.ndarray) -> np.ndarray:
     return result
 
 
-def burn(
+def rasterize(
     polygons: np.ndarray,
     values: np.ndarray,
     transform: Affine,
@@ -62,7 +62,7 @@ def burn(
     return features.rasterize(items, out=out, transform=Affine.scale(1, flip)) if items else out
 
 
-def trace(ids: np.ndarray, corner: tuple[int, int] = (0, 0)) -> tuple[np.ndarray, np.ndarray]:
+def polygonize(ids: np.ndarray, corner: tuple[int, int] = (0, 0)) -> tuple[np.ndarray, np.ndarray]:
     """Outline the areas of equal non-zero value, in pixels; return polygons and their values."""
     points: list[tuple[float, float]] = []
     rings, shapes, values = [0], [0], []

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .legend import IGNORE, UNMAPPED
 from .boxes import Box
-from .mosaics import Grid
+from .legend import IGNORE, UNMAPPED
 from .masks import MaskLabels
-from .polygons import Shapes
+from .mosaics import Mosaic
+from .polygons import PolygonIndex
 from .vectors.labels import VectorLabels
 
 #: Stands for a rejected addition among the classes of accepted ones.
@@ -39,11 +39,11 @@ class Pixels(NamedTuple):
 
 
 @dataclass
-class Ground:
+class LabelledImagery:
     """Grids, their labels, and the areas and verdicts that qualify those.
 
     Attributes:
-        grids: The imagery.
+        mosaics: The imagery.
         labels: Its labels, if any.
         area: Inside it, ground with no polygon is background.
         complete: Where the labels are known to be complete.
@@ -52,27 +52,27 @@ class Ground:
         single_pass: Whether each pixel is read once, so that keeping it gains nothing.
     """
 
-    grids: Sequence[Grid]
+    mosaics: Sequence[Mosaic]
     labels: VectorLabels | MaskLabels | None = None
-    area: Shapes | None = None
-    complete: Shapes | None = None
-    verdicts: Shapes | None = None
+    area: PolygonIndex | None = None
+    complete: PolygonIndex | None = None
+    verdicts: PolygonIndex | None = None
     clip_to_area: bool = False
     single_pass: bool = False
     _caches: dict[tuple[str, int], '_Cells'] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self.pixels = sum(box.area for grid in self.grids for box in grid.boxes)
-        depth = max(grid.count * grid.dtype.itemsize for grid in self.grids)
+        self.pixels = sum(box.area for mosaic in self.mosaics for box in mosaic.boxes)
+        depth = max(mosaic.count * mosaic.dtype.itemsize for mosaic in self.mosaics)
         # Counted in whole squares, as they are kept: small images take more than their pixels.
-        kept = sum(len(grid.cells(_Cells.SIZE)) for grid in self.grids) * _Cells.SIZE**2
+        kept = sum(len(mosaic.cells(_Cells.SIZE)) for mosaic in self.mosaics) * _Cells.SIZE**2
         self.keeps_images = not self.single_pass and kept * (depth + 1) <= CACHE_BYTES
         self.keeps_labels = not self.single_pass and kept * 2 <= CACHE_BYTES
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {'_caches': {}}  # Spawned workers read for themselves.
 
-    def for_export(self) -> 'Ground':
+    def for_export(self) -> 'LabelledImagery':
         """Return this ground for one pass that sees every label, inside *area* or not."""
         return replace(self, clip_to_area=False, single_pass=True)
 
@@ -82,31 +82,31 @@ class Ground:
 
     def read_image(self, number: int, box: Box) -> Pair:
         """Return a window's ``image`` and ``valid``."""
-        read = self.grids[number].read
+        read = self.mosaics[number].read
         return self._cells('image', number, read)(box) if self.keeps_images else read(box)
 
     def read_labels(self, number: int, box: Box) -> Pair:
         """Return a window's ``mask`` and ``fixed``."""
-        read = partial(self._compose, self.grids[number])
+        read = partial(self._compose, self.mosaics[number])
         return self._cells('labels', number, read)(box) if self.keeps_labels else read(box)
 
     def _cells(self, kind: str, number: int, read: Callable[[Box], Pair]) -> '_Cells':
-        return self._caches.setdefault((kind, number), _Cells(read, self.grids[number].box))
+        return self._caches.setdefault((kind, number), _Cells(read, self.mosaics[number].box))
 
-    def _compose(self, grid: Grid, box: Box) -> Pair:
+    def _compose(self, mosaic: Mosaic, box: Box) -> Pair:
         labels = self.labels
-        mask = labels.read(grid, box) if labels else np.full(box.shape, UNMAPPED, np.uint8)
+        mask = labels.read(mosaic, box) if labels else np.full(box.shape, UNMAPPED, np.uint8)
         fixed = np.zeros(box.shape, bool)
         if self.complete is not None:
-            fixed = self.complete.burn(grid, box).view(bool)
+            fixed = self.complete.rasterize(mosaic, box).view(bool)
         if self.area is not None:
-            inside = self.area.burn(grid, box).view(bool) | fixed
+            inside = self.area.rasterize(mosaic, box).view(bool) | fixed
             if isinstance(labels, VectorLabels) and labels.background:
                 mask *= ~inside | (mask != UNMAPPED)
             if self.clip_to_area:
                 mask[~inside] = UNMAPPED
         if self.verdicts is not None:
-            verdict = self.verdicts.burn(grid, box, IGNORE)
+            verdict = self.verdicts.rasterize(mosaic, box, IGNORE)
             np.copyto(mask, verdict, where=verdict < REJECTED)
             fixed |= verdict == REJECTED
             if self.rejects_to_background:

@@ -13,12 +13,12 @@ from rasterio.warp import reproject, transform
 
 from ..errors import InputError, listing
 from ..files import shared_tail
-from .rasters import COLOUR, NODATA, colour_code, open_raster, palette, read_codes, runs
-from .legend import UNMAPPED, Classes, Legend, key, mask_legend
 from .boxes import Box
-from .mosaics import Grid, footprints
-from .scenes import Images, Place, Scene
-from .polygons import gathered
+from .legend import UNMAPPED, Classes, Legend, key, mask_legend
+from .mosaics import Mosaic, footprints
+from .polygons import concat_polygons
+from .rasters import COLOUR, NODATA, colour_code, open_raster, palette, read_codes, runs
+from .scenes import Georeference, Images, Scene
 
 log = logging.getLogger(__name__)
 
@@ -37,22 +37,22 @@ class MaskLabels:
     def __init__(
         self,
         paths: Sequence[Path],
-        grids: Sequence[Grid],
+        mosaics: Sequence[Mosaic],
         classes: Classes | None,
         argument: str,
-        strangers: Collection[Scene] = (),
+        predict_only: Collection[Scene] = (),
     ) -> None:
         """Match masks with images: by place if both are georeferenced, else by name.
 
-        *strangers* are not known to have masks, so a shared name proves nothing for them.
+        *predict_only* are not known to have masks, so a shared name proves nothing for them.
         """
-        self.grids, self.classes, self.argument = grids, classes, argument
+        self.mosaics, self.classes, self.argument = mosaics, classes, argument
         listed = list(classes or ())
         self.keep = frozenset(key(value) for value in listed)
         self.by_colour = any(colour_code(value) is not None for value in listed)
-        places = {path: Place.of(path, grids[0].crs) for path in paths}
+        places = {path: Georeference.of(path, mosaics[0].crs) for path in paths}
         self.places = places
-        scenes = [scene for grid in grids for scene in grid.scenes]
+        scenes = [scene for mosaic in mosaics for scene in mosaic.scenes]
         if images := {scene.path for scene in scenes} & set(paths):
             raise InputError(
                 f'{min(images)} is among both the images and the {argument}. Name each with its '
@@ -61,12 +61,14 @@ class MaskLabels:
         stems: dict[str, list[Path]] = {}
         for path in paths:
             stems.setdefault(_stem(path), []).append(path)
-        by_place = _match_by_place(places, grids) if grids[0].placed else {}
+        by_place = _match_by_place(places, mosaics) if mosaics[0].georeferenced else {}
         self.matches: dict[Path, list[Path]] = {}
         for scene in scenes:
-            namesakes = [] if scene in strangers else stems.get(_stem(scene.path), [])
+            namesakes = [] if scene in predict_only else stems.get(_stem(scene.path), [])
             near = by_place.get(scene.path, [])
-            unplaced = [p for p in namesakes if not (grids[0].placed and places[p].transform)]
+            unplaced = [
+                p for p in namesakes if not (mosaics[0].georeferenced and places[p].transform)
+            ]
             # Where masks of several dates overlap, the image's namesake is painted last.
             found = sorted(near, key=lambda p: p in namesakes) or self._namesake(scene, unplaced)
             self.matches[scene.path] = found
@@ -87,7 +89,7 @@ class MaskLabels:
             raise InputError(
                 f'{self.argument}: {scene.path} matches the masks {listing(best)}. Keep one.'
             )
-        (height, width), own = self.places[best[0]].shape, scene.place.shape
+        (height, width), own = self.places[best[0]].shape, scene.georeference.shape
         if abs(height / width / (own[0] / own[1]) - 1) > 0.02:
             raise InputError(
                 f'{self.argument}: {best[0]} is {width}×{height} px, but its image {scene.path} '
@@ -99,9 +101,9 @@ class MaskLabels:
         """Refuse masks that belong to no image, and name the images that have none."""
         if len(self.unmatched) == len(self.matches):
             path, place = next(iter(self.places.items()))
-            mask = _own_grid(path, place)
+            mask = _own_mosaic(path, place)
             spans = [
-                footprints([g])[0].total_bounds.round(6).tolist() for g in (mask, self.grids[0])
+                footprints([g])[0].total_bounds.round(6).tolist() for g in (mask, self.mosaics[0])
             ]
             raise InputError(
                 f'{self.argument}: no mask in {where} matches an image, by place or by name. '
@@ -124,8 +126,8 @@ class MaskLabels:
 
     def _scan(self) -> dict[int, Path]:
         found: dict[int, Path] = {}
-        for grid in self.grids:
-            for scene, box in zip(grid.scenes, grid.boxes, strict=True):
+        for mosaic in self.mosaics:
+            for scene, box in zip(mosaic.scenes, mosaic.boxes, strict=True):
                 for path in self.matches[scene.path]:
                     for tile in box.tiles((1024, 1024)):
                         codes = self._warp(path, scene, box, tile & box)
@@ -141,14 +143,14 @@ class MaskLabels:
         """Read with this legend from now on, refusing codes that it lacks."""
         self.legend = legend.for_masks(self.found, self.classes)
 
-    def read(self, grid: Grid, box: Box) -> np.ndarray:
+    def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Return the classes of a window."""
         codes = np.full(box.shape, UNCOVERED, np.int32)
-        for i in reversed(grid.hits(box)):
-            part = box & grid.boxes[i]
-            for path in self.matches[grid.scenes[i].path]:
+        for i in reversed(mosaic.hits(box)):
+            part = box & mosaic.boxes[i]
+            for path in self.matches[mosaic.scenes[i].path]:
                 own, target = (
-                    self._warp(path, grid.scenes[i], grid.boxes[i], part),
+                    self._warp(path, mosaic.scenes[i], mosaic.boxes[i], part),
                     codes[part.within(box)],
                 )
                 np.copyto(target, own, where=(own != UNCOVERED) & ((own != NODATA) | (target < 0)))
@@ -159,12 +161,12 @@ class MaskLabels:
 
     def _warp(self, path: Path, scene: Scene, whole: Box, part: Box) -> np.ndarray:
         """Read a mask on a part of a scene; both boxes are on the scene's grid."""
-        mask, image = self.places[path], scene.place
+        mask, image = self.places[path], scene.georeference
         if mask.transform is None or image.transform is None:
             scale = Affine.scale(image.shape[1] / mask.shape[1], image.shape[0] / mask.shape[0])
             mask, image = (
-                Place(None, scale, mask.shape),
-                Place(None, Affine.identity(), image.shape),
+                Georeference(None, scale, mask.shape),
+                Georeference(None, Affine.identity(), image.shape),
             )
         assert mask.transform is not None and image.transform is not None
         codes = np.full(part.shape, UNCOVERED, np.int32)
@@ -198,26 +200,32 @@ class MaskLabels:
         return codes
 
 
-def _own_grid(path: Path, place: Place) -> Grid:
-    return Grid([(Scene(((path, (1,)),), place, np.dtype('u1')), (0, 0))])
+def _own_mosaic(path: Path, place: Georeference) -> Mosaic:
+    return Mosaic([(Scene(((path, (1,)),), place, np.dtype('u1')), (0, 0))])
 
 
 def _stem(path: Path) -> str:
     return re.sub(rf'^{ROLE}[_.-]|[_.-]{ROLE}$', '', path.stem.casefold())
 
 
-def _match_by_place(places: Mapping[Path, Place], grids: Sequence[Grid]) -> dict[Path, list[Path]]:
-    placed = [path for path, place in places.items() if place.transform is not None]
-    if not placed:
+def _match_by_place(
+    places: Mapping[Path, Georeference], mosaics: Sequence[Mosaic]
+) -> dict[Path, list[Path]]:
+    georeferenced = [path for path, place in places.items() if place.transform is not None]
+    if not georeferenced:
         return {}
-    masks = [_own_grid(p, places[p]) for p in placed]
-    tree = shapely.STRtree(gathered([(m, m.outlines([m.box])) for m in masks], grids[0]).geometry)
+    masks = [_own_mosaic(p, places[p]) for p in georeferenced]
+    tree = shapely.STRtree(
+        concat_polygons([(m, m.outlines([m.box])) for m in masks], mosaics[0]).geometry
+    )
     # Shrunk, so that a neighbour's mask does not match by its edge.
-    inner = [(grid, grid.outlines([box.grown(-0.4) for box in grid.boxes])) for grid in grids]  # type: ignore[arg-type]
-    scenes = [scene for grid in grids for scene in grid.scenes]
+    inner = [
+        (mosaic, mosaic.outlines([box.grown(-0.4) for box in mosaic.boxes])) for mosaic in mosaics
+    ]  # type: ignore[arg-type]
+    scenes = [scene for mosaic in mosaics for scene in mosaic.scenes]
     matches: dict[Path, list[Path]] = {}
     for scene, mask in sorted(
-        tree.query(gathered(inner, grids[0]).geometry, 'intersects').T.tolist()
+        tree.query(concat_polygons(inner, mosaics[0]).geometry, 'intersects').T.tolist()
     ):
-        matches.setdefault(scenes[scene].path, []).append(placed[mask])
+        matches.setdefault(scenes[scene].path, []).append(georeferenced[mask])
     return matches

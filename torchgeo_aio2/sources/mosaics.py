@@ -10,36 +10,42 @@ from affine import Affine
 from geopandas import GeoSeries
 from pyproj import CRS
 
-from .rasters import small_block_cache
-from .geometry import ground_area, moved, touching
 from .boxes import Box
+from .geometry import ground_area, touching, transformed
+from .rasters import small_block_cache
 from .scenes import PIXEL_SPACE, Scene
 
 #: How far, in pixels, a tile's corner may lie off the grid. Web tiles in degrees drift a little.
 TOLERANCE = 0.2
 
 
-class Grid:
+class Mosaic:
     """A mosaic of adjoining scenes, addressed in pixels from its top left corner."""
 
     def __init__(self, members: Sequence[tuple[Scene, tuple[int, int]]]) -> None:
         """Lay out scenes, each with its (column, row) on the first one's grid."""
         left, top = (min(offset[axis] for _, offset in members) for axis in (0, 1))
         self.scenes = [scene for scene, _ in members]
-        self.boxes = [Box.at(x - left, y - top, scene.place.shape) for scene, (x, y) in members]
+        self.boxes = [
+            Box.at(x - left, y - top, scene.georeference.shape) for scene, (x, y) in members
+        ]
         self._corners = np.array(self.boxes).T
         self.box = Box(0, 0, *self._corners[2:].max(1).tolist())
         self.count = self.scenes[0].count
         self.dtype = np.result_type(*{scene.dtype for scene in self.scenes})
-        place = self.scenes[0].place
+        place = self.scenes[0].georeference
         self.crs: CRS | None = place.crs
-        self.placed = place.transform is not None
+        self.georeferenced = place.transform is not None
         self.transform: Affine = (place.transform or PIXEL_SPACE) @ Affine.translation(left, top)
 
     @cached_property
-    def space(self) -> str:
+    def coordinate_space(self) -> str:
         """Name the plane of its coordinates; an image with no georeference has its own."""
-        return (self.crs.to_wkt() if self.crs else '') if self.placed else str(self.scenes[0].path)
+        return (
+            (self.crs.to_wkt() if self.crs else '')
+            if self.georeferenced
+            else str(self.scenes[0].path)
+        )
 
     @property
     def pixel_size(self) -> float:
@@ -61,7 +67,9 @@ class Grid:
     def outlines(self, boxes: Sequence[Box]) -> np.ndarray:
         """Return boxes as polygons in the grid's CRS, with vertices enough to reproject."""
         polygons = shapely.box(*np.array(boxes).reshape(-1, 4).T)
-        return moved(shapely.segmentize(polygons, shapely.length(polygons) / 32), self.transform)
+        return transformed(
+            shapely.segmentize(polygons, shapely.length(polygons) / 32), self.transform
+        )
 
     def hits(self, box: Box) -> list[int]:
         """List the scenes that a box meets."""
@@ -94,20 +102,20 @@ class Grid:
         return image, valid
 
 
-def make_grids(scenes: Sequence[Scene]) -> list[Grid]:
+def make_mosaics(scenes: Sequence[Scene]) -> list[Mosaic]:
     """Join scenes that touch and share a pixel grid.
 
     A scene that mostly covers another shows the same ground again, so it starts a new grid.
     """
-    singles = [Grid([(scene, (0, 0))]) for scene in scenes]
-    if not singles[0].placed:
+    singles = [Mosaic([(scene, (0, 0))]) for scene in scenes]
+    if not singles[0].georeferenced:
         return singles
     neighbours: list[list[int]] = [[] for _ in scenes]
-    outlines = np.concatenate([grid.outlines([grid.box]) for grid in singles])
-    for a, b in touching(outlines, min(grid.pixel_size for grid in singles) / 2).T.tolist():
+    outlines = np.concatenate([mosaic.outlines([mosaic.box]) for mosaic in singles])
+    for a, b in touching(outlines, min(mosaic.pixel_size for mosaic in singles) / 2).T.tolist():
         neighbours[a].append(b)
 
-    grids, free = [], set(range(len(scenes)))
+    mosaics, free = [], set(range(len(scenes)))
     for first in range(len(scenes)):
         if first not in free:
             continue
@@ -115,25 +123,27 @@ def make_grids(scenes: Sequence[Scene]) -> list[Grid]:
         boxes, queue = {first: singles[first].box}, [first]
         for member in queue:
             for i in sorted(free.intersection(neighbours[member])):
-                offset = scenes[i].place.offset_in(scenes[first].place, TOLERANCE)
+                offset = scenes[i].georeference.offset_in(scenes[first].georeference, TOLERANCE)
                 if offset is None:
                     continue
-                box = Box.at(*offset, scenes[i].place.shape)
+                box = Box.at(*offset, scenes[i].georeference.shape)
                 others = (boxes[j] for j in neighbours[i] if j in boxes)
                 if all((box & other).area <= min(box.area, other.area) / 2 for other in others):
                     boxes[i] = box
                     queue.append(i)
                     free.remove(i)
-        grids.append(Grid([(scenes[i], (boxes[i].x0, boxes[i].y0)) for i in sorted(boxes)]))
-    return grids
+        mosaics.append(Mosaic([(scenes[i], (boxes[i].x0, boxes[i].y0)) for i in sorted(boxes)]))
+    return mosaics
 
 
-def footprints(grids: Sequence[Grid]) -> list[GeoSeries]:
+def footprints(mosaics: Sequence[Mosaic]) -> list[GeoSeries]:
     """Return the grids' outlines: one series for each CRS, indexed by the grid's number."""
     numbers: dict[str, list[int]] = {}
-    for number, grid in enumerate(grids):
-        numbers.setdefault(grid.space, []).append(number)
+    for number, mosaic in enumerate(mosaics):
+        numbers.setdefault(mosaic.coordinate_space, []).append(number)
     return [
-        GeoSeries([grids[n].outlines([grids[n].box])[0] for n in own], own, crs=grids[own[0]].crs)
+        GeoSeries(
+            [mosaics[n].outlines([mosaics[n].box])[0] for n in own], own, crs=mosaics[own[0]].crs
+        )
         for own in numbers.values()
     ]

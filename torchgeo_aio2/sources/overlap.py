@@ -15,9 +15,9 @@ from ..files import shared_tail
 SAME_OBJECT = 0.25
 
 
-def overlapping(a: GeoDataFrame, b: GeoDataFrame, placed: bool) -> np.ndarray:
+def overlapping(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> np.ndarray:
     """Return the ``(2, N)`` positions of pairs that intersect; in pixel space, in one image."""
-    if placed:
+    if georeferenced:
         return shapely.STRtree(b.geometry.to_numpy()).query(a.geometry.to_numpy(), 'intersects')
     left, right = (frame.groupby('source').indices for frame in (a, b))
     pairs = [np.empty((2, 0), int)]
@@ -27,19 +27,19 @@ def overlapping(a: GeoDataFrame, b: GeoDataFrame, placed: bool) -> np.ndarray:
     return np.hstack(pairs)
 
 
-def overlaps(a: GeoDataFrame, b: GeoDataFrame, placed: bool) -> pd.DataFrame:
+def overlaps(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> pd.DataFrame:
     """Measure the pairs of polygons that intersect.
 
     Args:
         a: Valid polygons.
         b: Others, in the same CRS.
-        placed: Whether they are georeferenced; if not, ``source`` names the image of each.
+        georeferenced: Whether they are georeferenced; if not, ``source`` names the image of each.
 
     Returns:
         The positions ``a`` and ``b``, the share of each that is common (``of_a`` and ``of_b``),
         and their ``iou``.
     """
-    i, j = overlapping(a, b, placed)
+    i, j = overlapping(a, b, georeferenced)
     left, right = a.geometry.to_numpy()[i], b.geometry.to_numpy()[j]
     common, left, right = map(shapely.area, (shapely.intersection(left, right), left, right))
     shares = {'of_a': common / left, 'of_b': common / right}

@@ -31,7 +31,7 @@ Images = str | Path | Sequence[str | Path | Sequence[str | Path]]
 
 
 @dataclass(frozen=True)
-class Place:
+class Georeference:
     """Where a raster's pixels lie. With no georeference, *transform* is None."""
 
     crs: CRS | None
@@ -39,7 +39,7 @@ class Place:
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, path: Path, default_crs: CRS | None = None) -> 'Place':
+    def of(cls, path: Path, default_crs: CRS | None = None) -> 'Georeference':
         """Read a file's place; *default_crs* serves a file that has only a world file."""
         raster = open_raster(path)
         if max(raster.shape) > MAX_SIDE:
@@ -49,7 +49,7 @@ class Place:
         crs = _crs(raster.crs.to_wkt()) if raster.crs else default_crs
         return cls(crs, raster.transform, raster.shape)
 
-    def offset_in(self, other: 'Place', tolerance: float) -> tuple[int, int] | None:
+    def offset_in(self, other: 'Georeference', tolerance: float) -> tuple[int, int] | None:
         """Return this raster's (column, row) on another's pixel grid, if it lies on it."""
         if self.transform is None or other.transform is None:
             return None
@@ -81,7 +81,7 @@ class Scene:
     """
 
     parts: tuple[tuple[Path, tuple[int, ...]], ...]
-    place: Place
+    place: Georeference
     dtype: np.dtype
     alpha_is_data: bool = False
     band_names: tuple[str, ...] = ()
@@ -155,7 +155,7 @@ def find_scenes(
         log.info(f'{argument}: the band marked as alpha holds measurements, and is used as one.')
     scenes = [_inspect(stack, bands, crs, alpha_is_data) for stack in stacks]
     require_alike(scenes)
-    if (pixels := sum(math.prod(scene.place.shape) for scene in scenes)) > MAX_PIXELS:
+    if (pixels := sum(math.prod(scene.georeference.shape) for scene in scenes)) > MAX_PIXELS:
         raise InputError(
             f'{argument}: {pixels:,} pixels, over the limit of {MAX_PIXELS:,}. Name a part of them.'
         )
@@ -171,7 +171,9 @@ def require_alike(scenes: Sequence[Scene]) -> None:
                 f'{scene.path} has {scene.count} bands, but {first.path} has {first.count}. '
                 'Choose the common ones with `bands`, or leave the file out.'
             )
-        kinds = [(s.place.transform is None, s.place.crs is None) for s in (scene, first)]
+        kinds = [
+            (s.georeference.transform is None, s.georeference.crs is None) for s in (scene, first)
+        ]
         if kinds[0] != kinds[1]:
             lacking, other = (scene, first) if kinds[0] > kinds[1] else (first, scene)
             raise InputError(
@@ -208,10 +210,10 @@ def _inspect(
     crs: CRS | None,
     alpha_is_data: bool,
 ) -> Scene:
-    place = Place.of(stack[0], crs)
+    place = Georeference.of(stack[0], crs)
     available = []
     for path in stack:
-        raster, own = open_raster(path), Place.of(path, crs)
+        raster, own = open_raster(path), Georeference.of(path, crs)
         if own != place and (own.shape != place.shape or own.offset_in(place, 0.01) != (0, 0)):
             raise InputError(
                 f'{path} is not on the pixel grid of {stack[0]}, so they are not bands of one '

@@ -14,18 +14,18 @@ from torchgeo.datasets.utils import Sample
 from ..callbacks.best import SCORE, BestCheckpoint
 from ..callbacks.schedule import CorrectionSchedule, EpochSummary
 from ..errors import InputError
-from ..sources.legend import IGNORE
 from ..methods import metrics
 from ..methods.aio2.calibration import Calibration
-from ..methods.cct.unlabelled import CCTSettings
-from ..methods.aio2.completeness import Evidence, Need
-from ..methods.losses import probabilities
-from ..methods.aio2.o2c import Missed, missed_objects
-from ..methods.aio2.rule import Conflict, Rule
+from ..methods.aio2.completeness import CompletenessEstimator, CorrectionWeights
+from ..methods.aio2.o2c import MissedObjects, missed_objects
+from ..methods.aio2.rule import Conflict, CorrectionRule
 from ..methods.aio2.settings import Base, Network, Settings, Trigger
 from ..methods.aio2.targets import Boundary
 from ..methods.aio2.teacher import MeanTeacherWrapper
+from ..methods.cct.unlabelled import CCTSettings
+from ..methods.losses import probabilities
 from ..models.checkpoints import KEY, own_state
+from ..sources.legend import IGNORE
 from .base import BaseSegmentation
 from .batches import fixed_batches, streams
 from .checks import check_finite
@@ -124,16 +124,16 @@ class AIO2Segmentation(BaseSegmentation):
         return self.teacher if self.settings.predict_with == 'teacher' else self.model
 
     @property
-    def rule(self) -> Rule:
+    def rule(self) -> CorrectionRule:
         """What may be added over what."""
         return self.settings.rule(self.num_classes, self.hparams['ignore_index'])
 
     @property
-    def need(self) -> Need:
+    def correction_weights(self) -> CorrectionWeights:
         """How much correcting each class needs; as if half were missing, unless it is measured."""
         if self.settings.o2c_confident:
-            return self.evidence.need
-        return Need(*torch.ones(2, self.num_classes, device=self.device))
+            return self.evidence.correction_weights
+        return CorrectionWeights(*torch.ones(2, self.num_classes, device=self.device))
 
     def _inherit(self, settings: dict[str, Any]) -> None:
         """Take settings from the data or a checkpoint, where none were given."""
@@ -150,7 +150,7 @@ class AIO2Segmentation(BaseSegmentation):
             self.rule.check(self.num_classes)
         self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
         self.calibration = Calibration(self.num_classes)
-        self.evidence = Evidence(self.num_classes)
+        self.evidence = CompletenessEstimator(self.num_classes)
         super().build_modules()
 
     def configure_callbacks(self) -> list[Callback]:
@@ -216,9 +216,9 @@ class AIO2Segmentation(BaseSegmentation):
         for i, c in enumerate(rule.classes):
             self._added[0, c] += missed.objects[i]  # type: ignore[index]
             self._added[1, c] += (missed.added == c + 1).count_nonzero()
-        teaching, need = settings.teaching, self.need
-        target = teaching.target(labels, missed, rule, need)
-        return target, teaching.weight(labels, scores, missed, rule, need)
+        pseudo_labels, correction_weights = settings.pseudo_labels, self.correction_weights
+        target = pseudo_labels.target(labels, missed, rule, correction_weights)
+        return target, pseudo_labels.weight(labels, scores, missed, rule, correction_weights)
 
     def _search(
         self,
@@ -226,8 +226,8 @@ class AIO2Segmentation(BaseSegmentation):
         labels: Tensor,
         batch: Sample,
         calibration: Calibration,
-        evidence: Evidence,
-    ) -> tuple[Tensor, Missed]:
+        evidence: CompletenessEstimator,
+    ) -> tuple[Tensor, MissedObjects]:
         """Return a batch's scores and the objects to add; the last two arguments learn from it."""
         scores, rule, fixed = probabilities(logits), self.rule, batch.get('mask_fixed')
         certain = None
@@ -264,7 +264,7 @@ class AIO2Segmentation(BaseSegmentation):
                 distributed.broadcast(buffer, 0)
         iou, chance, predicted = self._score_teacher()
         objects, pixels = self.trainer.strategy.reduce(self._added, reduce_op='sum').tolist()
-        values, trust = {'train_teacher_iou': iou}, self.need.trust.tolist()
+        values, trust = {'train_teacher_iou': iou}, self.correction_weights.trust.tolist()
         for c in self.rule.classes if self.settings.has_rule else ():
             name = self.class_table[c]['name']
             values |= {f'added_objects/{name}': objects[c], f'added_pixels/{name}': pixels[c]}

@@ -17,7 +17,6 @@ from ..callbacks.trainers import progress
 from ..data.adapters import Data, adapt, request_samples
 from ..data.profile import DataProfile
 from ..errors import InputError
-from ..sources.legend import IGNORE
 from ..methods.cct.features import with_features
 from ..methods.cct.unlabelled import CCTSettings, UnlabelledLoss
 from ..methods.losses import LossName, SegmentationLoss, probabilities
@@ -25,6 +24,7 @@ from ..models.checkpoints import DATA, class_table, save_for_torchgeo
 from ..models.networks import CLASSES, band_values, make_network, normalise, split_outputs
 from ..models.predictor import Predictor
 from ..models.weights import find_weights, load_weights, normalisation_for
+from ..sources.legend import IGNORE
 from . import checks, hooks
 from .arguments import SIZES, resumes
 from .metrics import Scores
@@ -342,7 +342,7 @@ class BaseSegmentation(SemanticSegmentation):
         loss = self.criterion(logits, target, self.consistency.weigh(weight, logits, labels, done))
         checks.check_unlabelled(unlabelled is not None)
         x = self.inputs(unlabelled)
-        z, output = with_features(self.model, self.consistency.auxiliary.tap, x)
+        z, output = with_features(self.model, self.consistency.auxiliary.hook, x)
         scores = probabilities(split_outputs(output.detach(), self.channels)[CLASSES])
         unsupervised, terms = self.consistency(z, scores, unlabelled, done)
         for name, value in terms.items():

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import InputError
+from ..methods.aio2.rule import CorrectionRule
 from ..methods.cct.unlabelled import CCTSettings
-from ..methods.aio2.rule import Rule
 from .base import BaseSegmentation
 from .batches import fixed_batches, streams
 
@@ -55,10 +55,10 @@ class CCTSegmentation(BaseSegmentation):
         super().build_modules()
 
     @property
-    def rule(self) -> Rule:
+    def rule(self) -> CorrectionRule:
         """What an export may add: any other class, over the background."""
         skipped = (self.hparams['background_class'], self.hparams['ignore_index'])
-        return Rule([c for c in range(self.num_classes) if c not in skipped], skipped[0])
+        return CorrectionRule([c for c in range(self.num_classes) if c not in skipped], skipped[0])
 
     def on_train_start(self) -> None:
         super().on_train_start()

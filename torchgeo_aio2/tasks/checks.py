@@ -12,9 +12,9 @@ from ..callbacks.lightning_internals import allow_unused_parameters
 from ..data.adapters import Data
 from ..data.profile import DataProfile
 from ..errors import InputError
-from ..sources.legend import IGNORE, UNMAPPED, key
 from ..models.checkpoints import plain
 from ..models.networks import size_multiple
+from ..sources.legend import IGNORE, UNMAPPED, key
 
 Arguments = Mapping[str, Any]
 #: The arguments that a checkpoint fixes: they shape the network, or what the optimizer holds.

@@ -71,7 +71,7 @@ class MultiDomainCCTSegmentation(BaseTask):
         first, *others = self.domains.values()
         if not first.is_built:
             return
-        for name in encoder_parameters(first.model, first.consistency.auxiliary.tap):
+        for name in encoder_parameters(first.model, first.consistency.auxiliary.hook):
             owner, _, attribute = name.rpartition('.')
             shared = first.model.get_parameter(name)
             for task in others:

@@ -7,8 +7,8 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from ..errors import InputError
-from ..sources.legend import IGNORE
 from ..methods.metrics import confusion_matrix, predicted_classes, torchgeo_scores
+from ..sources.legend import IGNORE
 
 
 class Scores(Metric):

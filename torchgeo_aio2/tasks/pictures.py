@@ -6,8 +6,8 @@ from torch import Tensor
 from torchgeo.datasets import RGBBandsMissingError
 from torchgeo.datasets.utils import Sample
 
-from ..sources.legend import IGNORE
 from ..methods.metrics import predicted_classes
+from ..sources.legend import IGNORE
 
 
 def log_picture(task: Any, batch: Sample, logits: Tensor) -> None:

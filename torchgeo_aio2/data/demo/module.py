@@ -13,7 +13,7 @@ from geopandas import GeoDataFrame
 from ...errors import InputError
 from ...files import atomic
 from ...sources.drop import choose
-from ...sources.geometry import moved
+from ...sources.geometry import transformed
 from ...sources.vectors.writing import write_geopackage_layer
 from ..module import SceneDataModule
 from .town import generate_town
@@ -94,7 +94,7 @@ class DemoDataModule(SceneDataModule):
             compress='deflate',
         ) as raster:
             raster.write(image)
-        buildings = GeoDataFrame(geometry=moved(np.array(outlines), transform), crs=CRS)
+        buildings = GeoDataFrame(geometry=transformed(np.array(outlines), transform), crs=CRS)
         write_geopackage_layer(buildings, folder / f'{name}_complete.gpkg', 'buildings')
         return buildings
 

@@ -30,9 +30,9 @@ def generate_town(size: int, seed: int) -> tuple[np.ndarray, list[shapely.Polygo
     buildings = _buildings(roads, paved, size, rng)
 
     dryness = gaussian_filter(rng.normal(size=(size, size)), 18) * 30 + 0.35
-    ground = GRASS + dryness.clip(0, 1)[..., None] * (SOIL - GRASS)
-    ground += gaussian_filter(rng.normal(size=(size, size)), 1.5)[..., None] * 35
-    picture = Image.fromarray(ground.clip(0, 255).astype(np.uint8)).resize((size * FINE,) * 2)
+    imagery = GRASS + dryness.clip(0, 1)[..., None] * (SOIL - GRASS)
+    imagery += gaussian_filter(rng.normal(size=(size, size)), 1.5)[..., None] * 35
+    picture = Image.fromarray(imagery.clip(0, 255).astype(np.uint8)).resize((size * FINE,) * 2)
     canvas = ImageDraw.Draw(picture, 'RGBA')
 
     def paint(shape: shapely.Geometry, colour: tuple | np.ndarray, opacity: int = 255) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .rule import Rule
+from .rule import CorrectionRule
 
 #: About this share of certain pixels is labelled even if the labels are complete.
 PRECISION = 0.88
@@ -19,7 +19,7 @@ SPAN = 0.25
 MEMORY = 0.98
 
 
-class Need(NamedTuple):
+class CorrectionWeights(NamedTuple):
     """How much correcting each class needs; both are ``(C,)``.
 
     Attributes:
@@ -31,7 +31,7 @@ class Need(NamedTuple):
     shortfall: Tensor
 
 
-class Evidence(nn.Module):
+class CompletenessEstimator(nn.Module):
     """Running sums over recent batches, of which one alone has too few objects."""
 
     #: For each class: the log-odds of its labelled, predicted pixels, and their number; then the
@@ -44,7 +44,7 @@ class Evidence(nn.Module):
         self.register_buffer('sums', torch.zeros(num_classes, 4))
 
     def forward(
-        self, labels: Tensor, scores: Tensor, rule: Rule, fixed: Tensor | None = None
+        self, labels: Tensor, scores: Tensor, rule: CorrectionRule, fixed: Tensor | None = None
     ) -> Tensor:
         """Count a batch, and mark predictions as certain as labelled ones are on average.
 
@@ -67,8 +67,10 @@ class Evidence(nn.Module):
         return marks
 
     @property
-    def need(self) -> Need:
+    def correction_weights(self) -> CorrectionWeights:
         """The need that the sums show; none without any."""
         labelled = self.sums[:, 2] + 1e-6
         share = labelled / (labelled + self.sums[:, 3])
-        return Need(((PRECISION - share) / SPAN).clamp(0, 1), (PRECISION / share - 1).clamp_min(0))
+        return CorrectionWeights(
+            ((PRECISION - share) / SPAN).clamp(0, 1), (PRECISION / share - 1).clamp_min(0)
+        )

@@ -13,10 +13,10 @@ from ...errors import InputError
 from ..arrays import Array, as_bytes, library, native, overlaid, places, zeros
 from ..components import Components
 from ..morphology import box_count, dilate, opening
-from .rule import Conflict, Rule
+from .rule import Conflict, CorrectionRule
 
 
-class Missed(NamedTuple):
+class MissedObjects(NamedTuple):
     """What :func:`missed_objects` finds. Maps are ``(B, H, W)``.
 
     Attributes:
@@ -36,12 +36,12 @@ class Missed(NamedTuple):
 def missed_objects(
     labels: Tensor,
     scores: Tensor,
-    rule: Rule,
+    rule: CorrectionRule,
     fixed: Tensor | None = None,
     *,
     cut_radius: int | None = None,
     certain: Tensor | None = None,
-) -> Missed:
+) -> MissedObjects:
     """Find the predicted objects that the labels lack.
 
     Args:
@@ -68,7 +68,7 @@ def missed_objects(
     if cut_radius is not None:
         taken = [labels == c if fixed is None else (labels == c) | fixed for c in rule.classes]
         cut = [_cut(as_tensor(p), t, cut_radius) for p, t in zip(predicted, taken, strict=True)]
-        return Missed(_settle(cut, scores, rule) * as_tensor(free), as_tensor(free))
+        return MissedObjects(_settle(cut, scores, rule) * as_tensor(free), as_tensor(free))
 
     confirmed = [mask & (given == c) for c, mask in zip(rule.classes, predicted, strict=True)]
     codes, anywhere, labelled = _planes(predicted, confirmed, rule)
@@ -93,7 +93,7 @@ def missed_objects(
     objects = torch.stack([as_tensor((adds == c + 1).sum()) for c in rule.classes])
     kept = paint(adds)
     added = kept[0] if len(kept) == 1 else _settle(list(kept.bool()), scores, rule)
-    return Missed(added, as_tensor(free), objects, faint)
+    return MissedObjects(added, as_tensor(free), objects, faint)
 
 
 def cut_reach(cut_radius: int) -> int:
@@ -108,7 +108,7 @@ def _cut(predicted: Tensor, taken: Tensor, radius: int) -> Tensor:
 
 
 def _planes(
-    predicted: list[Array], confirmed: list[Array], rule: Rule
+    predicted: list[Array], confirmed: list[Array], rule: CorrectionRule
 ) -> tuple[Array, Array, Array]:
     """Lay the classes on one plane or, if their predictions overlap, on one each.
 
@@ -124,7 +124,7 @@ def _planes(
     return reduce(ior, codes)[None], anywhere[None], reduce(or_, confirmed)[None]
 
 
-def _settle(proposals: list[Tensor], scores: Tensor, rule: Rule) -> Tensor:
+def _settle(proposals: list[Tensor], scores: Tensor, rule: CorrectionRule) -> Tensor:
     """Give each proposed pixel to one class."""
     added = torch.zeros_like(proposals[0], dtype=torch.uint8)
     best = torch.zeros_like(scores[:, 0])
@@ -144,7 +144,9 @@ def check_filter_size(size: int, name: str = 'filter_size') -> None:
         raise InputError(f'{name}={size} must be a positive odd number, such as 5, or -1 for none.')
 
 
-def hard_labels(labels: Tensor, missed: Missed, rule: Rule, filter_size: int = -1) -> Tensor:
+def hard_labels(
+    labels: Tensor, missed: MissedObjects, rule: CorrectionRule, filter_size: int = -1
+) -> Tensor:
     """Lay the additions over the labels, keeping those that fill most of the box around them."""
     added = missed.added
     if filter_size > 1:
@@ -157,7 +159,9 @@ def hard_labels(labels: Tensor, missed: Missed, rule: Rule, filter_size: int = -
     return as_tensor(overlaid(native(labels), codes - 1, codes != 0))
 
 
-def soft_labels(target: Tensor, missed: Missed, rule: Rule, filter_size: int) -> Tensor:
+def soft_labels(
+    target: Tensor, missed: MissedObjects, rule: CorrectionRule, filter_size: int
+) -> Tensor:
     """Blend the box mean of the additions into a ``(B, C, H, W)`` class distribution."""
     counts = [box_count(missed.added == c + 1, filter_size) * missed.free for c in rule.classes]
     area = filter_size**2
@@ -211,7 +215,9 @@ def online_object_correction(
             f'noisy_hard {tuple(noisy_hard.shape)} and fixed must be (H, W) with teacher_probs '
             f'{shape} as (C, H, W), or the same with a batch axis first.'
         )
-    rule = Rule(classes_to_correct, background_class, threshold, conflict_resolution, ignore_index)
+    rule = CorrectionRule(
+        classes_to_correct, background_class, threshold, conflict_resolution, ignore_index
+    )
     rule.check(shape[-3])
     check_filter_size(filter_size)
     labels = noisy_hard.reshape(-1, *shape[-2:])

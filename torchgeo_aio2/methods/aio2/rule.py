@@ -13,7 +13,7 @@ Conflict = Literal['priority_order', 'teacher_confidence']
 
 
 @dataclass(frozen=True)
-class Rule:
+class CorrectionRule:
     """What may be added, and over what.
 
     Attributes:

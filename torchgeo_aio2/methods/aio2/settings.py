@@ -6,8 +6,8 @@ from typing import Literal, get_args
 
 from ...errors import InputError
 from .o2c import check_filter_size
-from .rule import Conflict, Rule
-from .targets import Boundary, Teaching
+from .rule import Conflict, CorrectionRule
+from .targets import Boundary, PseudoLabelTargets
 from .triggers import ACTTracker
 
 Trigger = Literal['act', 'plateau', 'never']
@@ -66,13 +66,13 @@ class Settings:
         return self.background_class is not None or self.classes_to_correct is not None
 
     @property
-    def teaching(self) -> Teaching:
+    def pseudo_labels(self) -> PseudoLabelTargets:
         """How additions enter the loss."""
-        return Teaching(
+        return PseudoLabelTargets(
             self.o2c_boundary, self.o2c_filter_size, self.o2c_near_weight, self.o2c_ignore_touching
         )
 
-    def rule(self, num_classes: int, ignore_index: int | None) -> Rule:
+    def rule(self, num_classes: int, ignore_index: int | None) -> CorrectionRule:
         """Say what may be added over what."""
         if not self.has_rule:
             raise InputError(
@@ -81,7 +81,7 @@ class Settings:
                 'replace each other.'
             )
         others = [c for c in range(num_classes) if c not in (self.background_class, ignore_index)]
-        rule = Rule(
+        rule = CorrectionRule(
             others if self.classes_to_correct is None else list(self.classes_to_correct),
             self.background_class,
             self.o2c_threshold,

@@ -16,7 +16,7 @@ from ...errors import InputError, listing
 from ..losses import one_hot, probabilities
 from ..metrics import predicted_classes
 from .decoders import AuxiliaryDecoders, activate
-from .features import Tap
+from .features import FeatureHook
 from .perturbations import PERTURBATIONS
 from .weak import activation_labels
 
@@ -38,12 +38,16 @@ class CrossConsistency(nn.Module):
     """Auxiliary decoders that must agree with the main one, each on its own perturbed z."""
 
     def __init__(
-        self, tap: Tap, outputs: int, decoders: Mapping[str, int], background_class: int = 0
+        self,
+        hook: FeatureHook,
+        outputs: int,
+        decoders: Mapping[str, int],
+        background_class: int = 0,
     ) -> None:
         """Create the decoders, and a classifier for tags.
 
         Args:
-            tap: Where z is taken.
+            hook: Where z is taken.
             outputs: The main decoder's channels; 1 for a binary task.
             decoders: The number of decoders for each perturbation.
             background_class: The class that is no object.
@@ -55,16 +59,16 @@ class CrossConsistency(nn.Module):
                 f'decoders={dict(decoders)} must give a count, at least one of them positive, to '
                 f'any of: {listing(PERTURBATIONS)}.'
             )
-        self.tap, self.outputs, self.background_class = tap, outputs, background_class
+        self.hook, self.outputs, self.background_class = hook, outputs, background_class
         self.total = sum(counts)
         self.groups = nn.ModuleDict(
             {
-                name: AuxiliaryDecoders(count, tap.channels, outputs, tap.scale)
+                name: AuxiliaryDecoders(count, hook.channels, outputs, hook.scale)
                 for name, count in decoders.items()
                 if count
             }
         )
-        self.classifier = nn.Conv2d(tap.channels, max(outputs, 2), 1)
+        self.classifier = nn.Conv2d(hook.channels, max(outputs, 2), 1)
 
     def forward(
         self, z: Tensor, target: Tensor, counted: Tensor, weak: Tensor | None = None
@@ -86,21 +90,21 @@ class CrossConsistency(nn.Module):
         target = self._unshuffled(target[:, -self.outputs :], z)
         share = self._unshuffled(counted[:, None].float(), z)
         share = share / (share.sum().clamp_min(1) * self.outputs * self.total)
-        consistency = taught = z.new_zeros((), dtype=torch.float32)
+        consistency = weak_loss = z.new_zeros((), dtype=torch.float32)
         for name, decoders in self.groups.items():
             logits = decoders(PERTURBATIONS[name](z, objects, decoders))  # type: ignore[arg-type]
             consistency = consistency + ((activate(logits) - target).square().sum(0) * share).sum()
             if weak is not None:
-                taught = taught + self._cross_entropy(logits.float(), weak) / self.total
-        return consistency, taught
+                weak_loss = weak_loss + self._cross_entropy(logits.float(), weak) / self.total
+        return consistency, weak_loss
 
     def _unshuffled(self, maps: Tensor, z: Tensor) -> Tensor:
         """Lay ``(B, C, H, W)`` out as the decoders' outputs are."""
-        size = [side * self.tap.scale for side in z.shape[-2:]]
+        size = [side * self.hook.scale for side in z.shape[-2:]]
         maps = (
             maps if list(maps.shape[-2:]) == size else interpolate(maps, size, mode='nearest-exact')
         )
-        return pixel_unshuffle(maps.contiguous(), self.tap.scale).unflatten(1, (maps.shape[1], -1))
+        return pixel_unshuffle(maps.contiguous(), self.hook.scale).unflatten(1, (maps.shape[1], -1))
 
     def _cross_entropy(self, logits: Tensor, weak: Tensor) -> Tensor:
         both = (

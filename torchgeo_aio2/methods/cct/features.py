@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Tap(NamedTuple):
+class FeatureHook(NamedTuple):
     """The place where a network's encoder ends.
 
     Attributes:
@@ -20,34 +20,36 @@ class Tap(NamedTuple):
     scale: int
 
 
-def find_tap(network: nn.Module) -> Tap:
+def find_feature_hook(network: nn.Module) -> FeatureHook:
     """Choose a place where scales are fused; only a U-Net's finest skip connection bypasses it."""
     modules = dict(network.named_modules())
     if 'backbone.6' in modules:  # TorchGeo's FCN
-        return Tap('backbone.6', modules['backbone.6'].in_channels, 1)
+        return FeatureHook('backbone.6', modules['backbone.6'].in_channels, 1)
     if 'decoder.center' in modules:  # U-Net
         blocks = modules['decoder.blocks']
         index = len(blocks) - 2
-        return Tap(f'decoder.blocks.{index}', _convolutions(blocks[index - 1])[-1].out_channels, 4)
+        return FeatureHook(
+            f'decoder.blocks.{index}', _convolutions(blocks[index - 1])[-1].out_channels, 4
+        )
     head = modules['segmentation_head']
     scale = 2 if hasattr(head, 'upsampling_factor') else 4  # DPT fuses at half size.
-    return Tap('segmentation_head', _convolutions(head)[0].in_channels, scale)
+    return FeatureHook('segmentation_head', _convolutions(head)[0].in_channels, scale)
 
 
 def _convolutions(module: nn.Module) -> list[nn.Conv2d]:
     return [part for part in module.modules() if isinstance(part, nn.Conv2d)]
 
 
-def encoder_parameters(network: nn.Module, tap: Tap) -> list[str]:
+def encoder_parameters(network: nn.Module, hook: FeatureHook) -> list[str]:
     """Name the parameters that come before z."""
     names = [name for name, _ in network.named_parameters()]
-    return names[: next(i for i, name in enumerate(names) if name.startswith(f'{tap.module}.'))]
+    return names[: next(i for i, name in enumerate(names) if name.startswith(f'{hook.module}.'))]
 
 
-def with_features(network: nn.Module, tap: Tap, x: Tensor) -> tuple[Tensor, Tensor]:
+def with_features(network: nn.Module, hook: FeatureHook, x: Tensor) -> tuple[Tensor, Tensor]:
     """Run a network, and return z and the logits."""
     seen: list[Tensor] = []
-    with network.get_submodule(tap.module).register_forward_pre_hook(
+    with network.get_submodule(hook.module).register_forward_pre_hook(
         lambda _, z: seen.append(z[0])
     ):
         logits = network(x)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ...errors import InputError, listing
 from .consistency import CrossConsistency, abce_weight, ramp
-from .features import find_tap
+from .features import find_feature_hook
 from .perturbations import PAPER_DECODERS
 
 
@@ -56,7 +56,9 @@ class UnlabelledLoss(nn.Module):
         super().__init__()
         self.settings = settings
         decoders = PAPER_DECODERS if settings.decoders is None else settings.decoders
-        self.auxiliary = CrossConsistency(find_tap(network), channels, decoders, background_class)
+        self.auxiliary = CrossConsistency(
+            find_feature_hook(network), channels, decoders, background_class
+        )
 
     def weigh(
         self, weight: Tensor | None, logits: Tensor, labels: Tensor, progress: float
@@ -81,6 +83,6 @@ class UnlabelledLoss(nn.Module):
         settings, terms, weak = self.settings, {}, None
         if 'tags' in batch:
             terms['tag_loss'], weak = self.auxiliary.weak_labels(z, valid, batch['tags'])
-        terms['consistency'], taught = self.auxiliary(z, scores, valid, weak)
-        loss = settings.consistency_weight * terms['consistency'] + settings.weak_weight * taught
+        terms['consistency'], weak_loss = self.auxiliary(z, scores, valid, weak)
+        loss = settings.consistency_weight * terms['consistency'] + settings.weak_weight * weak_loss
         return terms.get('tag_loss', 0) + ramp(progress, settings.ramp_up) * loss, terms

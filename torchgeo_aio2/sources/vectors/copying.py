@@ -10,13 +10,9 @@ import pyarrow as pa
 
 from ...errors import InputError, listing
 from ...files import atomic
-from . import database
-from . import gdal
-from . import geojson
-from . import geoparquet
-from . import wkb
-from .tables import Changes, Stream, decoded, highest_id, is_text
+from . import database, gdal, geojson, geoparquet, wkb
 from .layer import DRIVERS, FILE_ERRORS, Layer
+from .tables import Changes, Stream, decoded, highest_id, is_text
 
 
 def driver_for(path: Path) -> str:

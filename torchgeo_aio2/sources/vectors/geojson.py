@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import shapely
 from geopandas import GeoSeries
 
-from . import wkb
 from ..geometry import in_crs
+from . import wkb
 from .jsontext import FEATURE, FEATURES_END, pieces, with_member
 from .tables import (
     BATCH_SIZE,
@@ -188,12 +188,12 @@ def _type_name(value: Any) -> str:
 
 
 def _field(name: str | None, types: set[str], otherwise: pa.Field) -> pa.Field:
-    for held, kind in (
+    for holdout, kind in (
         ({'str'}, pa.string()),
         ({'bool'}, pa.bool_()),
         ({'int', 'long'}, pa.int64()),
         ({'int', 'float'}, pa.float64()),
     ):
-        if types - {'NoneType'} <= held:
+        if types - {'NoneType'} <= holdout:
             return pa.field(name, kind)
     return otherwise

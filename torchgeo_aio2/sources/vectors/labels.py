@@ -8,45 +8,47 @@ import shapely
 from geopandas import GeoDataFrame
 
 from ...errors import InputError
+from ..boxes import Box
 from ..geometry import polygonal
 from ..legend import UNMAPPED, Classes, Legend, vector_legend
-from .origins import origin_field, withdrawn
-from .layer import Layer
-from ..boxes import Box
-from ..mosaics import Grid, footprints
+from ..mosaics import Mosaic, footprints
+from ..polygons import PolygonIndex, file_outlines, to_mosaic_crs
 from ..scenes import Images
-from ..polygons import Shapes, file_outlines, reprojected
+from .layer import Layer
+from .origins import origin_field, withdrawn
 
 
-def read_polygons(layer: Layer, grids: Sequence[Grid], columns: list[str] | None) -> GeoDataFrame:
+def read_polygons(
+    layer: Layer, mosaics: Sequence[Mosaic], columns: list[str] | None
+) -> GeoDataFrame:
     """Read a layer's repaired polygons near the imagery, in the first grid's CRS."""
-    if not grids[0].placed:
+    if not mosaics[0].georeferenced:
         raise InputError(
-            f'{grids[0].scenes[0].path} has no georeference, so {layer} cannot be laid over it. '
+            f'{mosaics[0].scenes[0].path} has no georeference, so {layer} cannot be laid over it. '
             'Georeference the images, or give masks as `labels`.'
         )
-    return reprojected(layer.polygons(footprints(grids), columns), grids[0])
+    return to_mosaic_crs(layer.polygons(footprints(mosaics), columns), mosaics[0])
 
 
-def require_overlap(layer: Layer, frame: GeoDataFrame, grids: Sequence[Grid]) -> None:
+def require_overlap(layer: Layer, frame: GeoDataFrame, mosaics: Sequence[Mosaic]) -> None:
     """Refuse polygons of which none lies on the imagery."""
-    files = file_outlines(grids, grids[0]).geometry
+    files = file_outlines(mosaics, mosaics[0]).geometry
     tree, polygons = shapely.STRtree(files), frame.geometry.to_numpy()
     chunks = (polygons[start : start + 1000] for start in range(0, len(polygons), 1000))
     if not any(tree.query(chunk, 'intersects').size for chunk in chunks):
-        raise layer.no_overlap(footprints(grids))
+        raise layer.no_overlap(footprints(mosaics))
 
 
 class VectorLabels:
     """The polygons of a set of grids."""
 
     legend: Legend
-    shapes: Shapes
+    shapes: PolygonIndex
 
     def __init__(
         self,
         layer: Layer,
-        grids: Sequence[Grid],
+        mosaics: Sequence[Mosaic],
         classes: Classes | None,
         class_field: str | None,
         background: bool,
@@ -56,13 +58,18 @@ class VectorLabels:
 
         Args:
             layer: The file.
-            grids: The imagery.
+            mosaics: The imagery.
             classes: The user's list or map.
             class_field: The attribute that holds the classes.
             background: Whether ground with no polygon is class 0.
             decided: Verdicts; what a merge added to the layer is no label once it is rejected.
         """
-        self.layer, self.grids, self.classes, self.background = layer, grids, classes, background
+        self.layer, self.mosaics, self.classes, self.background = (
+            layer,
+            mosaics,
+            classes,
+            background,
+        )
         self.class_field, self.decided = class_field, decided
         self.frame = self.polygons([class_field] if class_field else [])
 
@@ -70,17 +77,17 @@ class VectorLabels:
         """Read the labels as the file has them now, with some attributes or all."""
         layer = replace(self.layer)
         if self.decided is None or not (self.decided['verdict'] == 'reject').any():
-            return read_polygons(layer, self.grids, columns)
+            return read_polygons(layer, self.mosaics, columns)
         origin, _ = origin_field(layer)
         if columns is not None and origin in layer.header.fields:
             columns = [*columns, origin]
-        frame = read_polygons(layer, self.grids, columns)
+        frame = read_polygons(layer, self.mosaics, columns)
         valid = frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
-        return frame[~withdrawn(valid, origin, reprojected(self.decided, self.grids[0]), True)]
+        return frame[~withdrawn(valid, origin, to_mosaic_crs(self.decided, self.mosaics[0]), True)]
 
     def require_any(self, where: Images) -> None:
         """Refuse a layer that has nothing on the imagery."""
-        require_overlap(self.layer, self.frame, self.grids)
+        require_overlap(self.layer, self.frame, self.mosaics)
 
     def own_legend(self) -> Legend:
         """Settle the classes from these polygons."""
@@ -96,16 +103,16 @@ class VectorLabels:
     def use(self, legend: Legend) -> None:
         """Read with this legend from now on, refusing values that it lacks."""
         self.legend = legend
-        self.shapes = Shapes(self.frame[['geometry']], self.classify(self.frame))
+        self.shapes = PolygonIndex(self.frame[['geometry']], self.classify(self.frame))
 
-    def hull(self, margin: int) -> Shapes:
+    def hull(self, margin: int) -> PolygonIndex:
         """Return the polygons' convex hull, widened by *margin* pixels."""
         corners = shapely.get_coordinates(self.frame.geometry.to_numpy())
         hulls = [shapely.linestrings(corners).convex_hull] if len(corners) else []
-        distance = margin * max(self.grids[0].resolution)
+        distance = margin * max(self.mosaics[0].resolution)
         widened = shapely.buffer(np.array(hulls, object), distance, join_style='mitre')
-        return Shapes(GeoDataFrame(geometry=widened, crs=self.frame.crs))
+        return PolygonIndex(GeoDataFrame(geometry=widened, crs=self.frame.crs))
 
-    def read(self, grid: Grid, box: Box) -> np.ndarray:
+    def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Return the classes of a window; ground with no polygon is unmapped."""
-        return self.shapes.burn(grid, box, UNMAPPED)
+        return self.shapes.rasterize(mosaic, box, UNMAPPED)

@@ -23,10 +23,8 @@ from shapely.errors import ShapelyError
 
 from ...errors import InputError, listing
 from ...files import existing
-from . import gdal
-from . import geoparquet
-from . import wkb
 from ..geometry import LINEAR, POLYGONAL, polygonal
+from . import gdal, geoparquet, wkb
 from .region import Region, boxes_of
 from .tables import Batch, Header, flat, free_name
 

@@ -7,8 +7,8 @@ import numpy as np
 from geopandas import GeoDataFrame
 
 from ..overlap import covered, overlaps
-from .tables import flat, free_name
 from .layer import Layer
+from .tables import flat, free_name
 
 ORIGINS = ('given', 'accepted', 'pending')
 NAMES = ('origin', 'aio2_origin')
@@ -41,7 +41,7 @@ def _count_origins(layer: Layer, name: str) -> Counter[str] | None:
 
 
 def withdrawn(
-    features: GeoDataFrame, origin: str, decided: GeoDataFrame, placed: bool
+    features: GeoDataFrame, origin: str, decided: GeoDataFrame, georeferenced: bool
 ) -> np.ndarray:
     """Mark the features that a merge added and a reviewer has since rejected.
 
@@ -49,12 +49,12 @@ def withdrawn(
         features: Valid polygons of a map.
         origin: The name of their field of origins, if they have one.
         decided: Accepted and rejected objects, in the same CRS.
-        placed: Whether both are georeferenced.
+        georeferenced: Whether both are georeferenced.
     """
     result = np.zeros(len(features), bool)
     if origin in features:
         ours = features[origin].isin(ORIGINS[1:]).to_numpy(bool)
-        pairs, count = overlaps(features[ours], decided, placed), ours.sum()
+        pairs, count = overlaps(features[ours], decided, georeferenced), ours.sum()
         accept = decided['verdict'].to_numpy()[pairs['b']] == 'accept'
         # An outline that was drawn over a rejected one stays.
         upheld = np.bincount(pairs['a'][accept], pairs['of_a'][accept], count) > 0.95
