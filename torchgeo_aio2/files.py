@@ -84,7 +84,7 @@ def refuse_existing(path: Path) -> None:
         raise InputError(f'{path} exists, and is never replaced. Choose another --output.')
 
 
-def free_name(name: str, is_free: Callable[[str], bool]) -> str:
+def numbered_name(name: str, is_free: Callable[[str], bool]) -> str:
     """Return the first of ``name``, ``name_2``, ``name_3`` ... that may be written."""
     return next(filter(is_free, (f'{name}_{n}' if n > 1 else name for n in count(1))))
 

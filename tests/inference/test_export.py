@@ -44,6 +44,7 @@ from torchgeo_aio2.inference.windows import SlidingWindow
 from torchgeo_aio2.methods.aio2.o2c import missed_objects
 from torchgeo_aio2.methods.aio2.rule import CorrectionRule
 from torchgeo_aio2.review.geopackage import read_run
+from torchgeo_aio2.sources import CLASS_INDEX
 from torchgeo_aio2.sources.geometry import transformed
 
 
@@ -151,7 +152,7 @@ def test_any_tiling_equals_the_whole_scene_at_once(
         missed_objects(torch.from_numpy(mask)[None], scores, rule, cut_radius=1).added[0].numpy()
     )
     for number in (1, 2):
-        own = exact[exact['number'] == number]
+        own = exact[exact[CLASS_INDEX] == number]
         assert len(own) == ndimage.label(expected == number + 1, np.ones((3, 3)))[1]
         if len(own):
             np.testing.assert_array_equal(on_grid(own, shape=mask.shape), expected == number + 1)

@@ -59,3 +59,10 @@ def test_in_a_browser(page):
 def test_no_review_file():
     with pytest.raises(ValueError, match='torchgeo-aio2 export'):
         aio2('report', '.')
+
+
+def test_a_page_of_the_users_own_is_not_replaced(page):
+    page.write_text('<title>My notes</title>')
+    with pytest.raises(ValueError, match='never replaced'):
+        aio2('report', '.')
+    assert page.read_text() == '<title>My notes</title>'

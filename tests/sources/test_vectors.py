@@ -243,3 +243,20 @@ def test_patches_equal_the_file_and_a_rasterisation_of_the_whole_scene(
         sample, (x0, y0, x1, y1) = data.train_dataset[patch], patch.box
         np.testing.assert_array_equal(sample['image'], image[:, y0:y1, x0:x1])
         np.testing.assert_array_equal(sample['mask'], expected[y0:y1, x0:x1])
+
+
+@pytest.mark.parametrize('first', [5, 2**60 + 1])
+def test_features_keep_their_ids_through_reading_and_rasterising(first):
+    """Also past features that are skipped, repaired, covered by a later one or far away."""
+    bow_tie = shapely.Polygon([(70, 70), (90, 90), (90, 70), (70, 90)])
+    shapes = [shapely.box(900, 0, 910, 9), MAPPED[0], None, MAPPED[0].buffer(-2), bow_tie]
+    ids = [first + 3 * n for n in range(len(shapes))]
+    frame(shapes, fid=ids).to_crs(4326).to_file('a.gpkg')
+    imagery = module(images=raster('a.tif', picture()), labels='a.gpkg').training_imagery
+    assert imagery.labels.features().index.tolist() == [ids[1], ids[3], ids[4]]
+    (mosaic,) = imagery.mosaics
+    painted = imagery.labels.read_ids(mosaic, mosaic.box)
+    np.testing.assert_array_equal(painted == ids[3], burnt([shapes[3]]))
+    np.testing.assert_array_equal(painted == ids[1], burnt([shapes[1]]) - burnt([shapes[3]]))
+    assert (painted[80, 72], painted[0, 0]) == (ids[4], -1)
+    np.testing.assert_array_equal(painted >= 0, imagery.labels.read(mosaic, mosaic.box) == 1)

@@ -12,10 +12,9 @@ from torch import Tensor
 
 from ..files import staging
 from ..models.checkpoints import DATA, load_checkpoint
+from ..tuning import BEST_TOLERANCE
 
 SCORE = 'val_score'
-#: A later network has learnt for longer, so it is kept unless it scores clearly less.
-TOLERANCE = 0.01
 
 
 class BestCheckpoint(ModelCheckpoint):
@@ -41,7 +40,7 @@ class BestCheckpoint(ModelCheckpoint):
         if current is None:
             return False
         self.peak = max(self.peak, float(current))
-        good = float(current) >= (1 - TOLERANCE) * self.peak or not self.best_model_path
+        good = float(current) >= (1 - BEST_TOLERANCE) * self.peak or not self.best_model_path
         return trainer.strategy.broadcast(good)
 
     def state_dict(self) -> dict[str, Any]:

@@ -12,12 +12,11 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from ..errors import InputError
 from ..files import local_path, staging
 from ..inference.candidates import PolygonOptions
-from ..inference.export import export_round
-from ..inference.windows import check_overlap, sliding_window
-from ..methods.aio2.triggers import has_learnt
+from ..inference.export import export_corrections
+from ..methods.aio2 import has_learnt
 from ..models.checkpoints import load_checkpoint, own_state
 from .phase import Phase
-from .trainers import config_saver, is_trial, on_device, run_folder
+from .trainers import check_overlap, config_saver, is_trial, run_folder, window_for
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +51,14 @@ class ExportCorrections(Callback):
             corrected_mask: Whether to write the labels with their additions as rasters too.
         """
         self.output_dir = local_path(output_dir, 'output_dir').absolute()
-        self.options = PolygonOptions(min_area, sliver_radius, simplify)
-        self.overlap, self.corrected_mask = check_overlap(overlap), corrected_mask
+        self.options = PolygonOptions(min_area, sliver_radius, simplify, corrected_mask)
+        self.overlap = check_overlap(overlap)
 
     def check(self, task: Any) -> None:
         """Refuse now what would fail once the search is over."""
         task.rule.check(task.num_classes)
-        task.data.subject(task.class_table, task.hparams['ignore_index'])
+        for imagery in task.data.export_inputs(task.hparams['ignore_index']).imagery_sets:
+            imagery.labels.check_exportable()
         with staging(next(p for p in (self.output_dir, *self.output_dir.parents) if p.exists())):
             pass
 
@@ -120,7 +120,7 @@ class ExportCorrections(Callback):
         """
         checkpoint, saver = load_checkpoint(path), config_saver(trainer)
         searcher = {'predict_with': 'teacher'} if hasattr(task, 'teacher') else {}
-        predictor = on_device(task.to_predictor(checkpoint['state_dict'], **searcher), trainer)
+        predictor = task.to_predictor(checkpoint['state_dict'], **searcher)
         phase = _phase(checkpoint)
         run = {
             'checkpoint': str(path),
@@ -133,22 +133,16 @@ class ExportCorrections(Callback):
             'training': {n: getattr(phase, n) for n in ('curve', 'discarded', 'start', 'reason')},
         }
         del checkpoint
-        subject = task.data.subject(predictor.classes, task.hparams['ignore_index'])
-        window = sliding_window(predictor, task.data, self.overlap)
-        result = export_round(
-            subject, window, task.rule, self.options, run, self.output_dir, self.corrected_mask
-        )
+        inputs = task.data.export_inputs(task.hparams['ignore_index'])
+        window = window_for(trainer, predictor, task.data, self.overlap)
+        result = export_corrections(window, inputs, task.rule, self.options, self.output_dir, run)
         if result is None:
             return
         written, additions = result
         if phase.curve and not has_learnt(phase.curve[-1], phase.chance):
-            log.warning(
-                'The teacher has learnt little, so expect wrong additions. Train for longer.'
-            )
-        if not subject.mosaics[0].georeferenced:
-            log.info(
-                'The imagery has no georeference: coordinates are pixels (x = column, y = -row).'
-            )
+            log.warning('The teacher has learnt little, so expect wrong additions. Train longer.')
+        if not inputs.mosaics[0].georeferenced:
+            log.info('With no georeference, coordinates are pixels (x = column, y = -row).')
         log.info(f'Searched with the network of epoch {run["epoch"]}: {path}')
         log.info(f'QGIS project: {written.with_suffix(".qgs")}')
         log.info(f'Wrote {len(additions):,} additions to {written}')

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from lightning import Trainer
 
 from ..errors import InputError
-from ..methods.aio2.settings import Settings
-from ..methods.aio2.triggers import ACTTracker, on_plateau
+from ..methods.aio2 import ACTTracker, Settings, on_plateau
 from .trainers import budget, is_trial, steps_per_epoch
 
 
@@ -77,8 +76,6 @@ class Phase:
             return epoch, f'ACT fired after epoch {done} with I_r={epoch}'
         if done >= budget(trainer):
             epoch = tracker.estimate()
-            return (
-                epoch,
-                f'ACT was silent at its deadline, epoch {done}; its estimate is I_r={epoch}',
-            )
+            silent = f'ACT was silent at its deadline, epoch {done}'
+            return epoch, f'{silent}; its estimate is I_r={epoch}'
         return None

@@ -9,9 +9,8 @@ from lightning import Callback, Trainer
 from ..errors import listing
 from ..files import local_path
 from ..inference.rasters import write_predictions
-from ..inference.windows import check_overlap, sliding_window
 from .lightning_internals import returns_predictions
-from .trainers import config_saver, on_device, run_folder
+from .trainers import check_overlap, config_saver, run_folder, window_for
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,6 @@ class WritePredictions(Callback):
         for domain, task in module.parts.items() if stage == 'predict' else ():
             if self._rasters_only or task.data.has_scenes:
                 folder = Path(self.output_dir or run_folder(trainer) / 'predictions', domain)
-                predictor = on_device(task.to_predictor(), trainer)
-                window = sliding_window(predictor, task.data, self.overlap)
+                window = window_for(trainer, task.to_predictor(), task.data, self.overlap)
                 if written := write_predictions(window, task.data.predict_imagery, folder):
                     log.info(f'Wrote to {folder}: {listing(path.name for path in written)}')

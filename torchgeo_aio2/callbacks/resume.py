@@ -36,10 +36,8 @@ class ExactResume(Callback):
             trainer.strategy.checkpoint_io = AtomicCheckpointIO()
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint[KEY] = {
-            'seed': self.seed,
-            'optimizer': self.optimizer and self.optimizer.summary,
-        }
+        summary = self.optimizer and self.optimizer.summary
+        checkpoint[KEY] = {'seed': self.seed, 'optimizer': summary}
 
     def on_load_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn == 'fit':

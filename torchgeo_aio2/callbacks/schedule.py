@@ -11,8 +11,7 @@ from lightning import Callback, Trainer
 
 from ..errors import InputError
 from ..files import local_path
-from ..methods.aio2.settings import Settings
-from ..methods.aio2.triggers import has_learnt
+from ..methods.aio2 import Settings, has_learnt
 from ..models.checkpoints import load_checkpoint, own_state
 from .best import restart_best_checkpoints, restart_early_stopping
 from .lightning_internals import rewind

@@ -9,7 +9,10 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.cli import SaveConfigCallback
 
+from ..data.adapters import Data
+from ..errors import InputError
 from ..files import local_path
+from ..inference.windows import SlidingWindow
 from ..models.predictor import Predictor
 
 
@@ -52,8 +55,17 @@ def config_saver(trainer: Trainer) -> SaveConfigCallback | None:
     return find_callback(trainer, SaveConfigCallback)
 
 
-def on_device(predictor: Predictor, trainer: Trainer) -> Predictor:
-    """Give a Predictor a trainer's device and mixed precision."""
+def check_overlap(overlap: float) -> float:
+    """Refuse an overlap that is no usable share of a tile."""
+    if not 0 <= overlap <= 0.75:
+        raise InputError(f'overlap={overlap} must be from 0 to 0.75.')
+    return overlap
+
+
+def window_for(trainer: Trainer, predictor: Predictor, data: Data, overlap: float) -> SlidingWindow:
+    """Run a Predictor with a trainer's device and precision, and its data's patch and batch."""
     types = {'bf16-mixed': torch.bfloat16, '16-mixed': torch.float16}
-    predictor.autocast = types.get(str(trainer.precision))
-    return predictor.to(trainer.strategy.root_device)
+    predictor.to(trainer.strategy.root_device).autocast = types.get(str(trainer.precision))
+    if not (data.is_raw or predictor.profile.raw):  # The module may do more than subtract a mean.
+        predictor.normalise = data.normalise  # type: ignore[union-attr]
+    return SlidingWindow(predictor, data.shape, data.batch_size, overlap)

@@ -32,16 +32,8 @@ def _merge(args: argparse.Namespace) -> None:
 def _drop(args: argparse.Namespace) -> None:
     from ..sources.drop import drop
 
-    dropped, total = drop(
-        args.labels,
-        args.output,
-        args.rate,
-        args.seed,
-        layer=args.layer,
-        class_field=args.class_field,
-        classes=args.classes,
-        background=args.background,
-    )
+    options = {name: vars(args)[name] for name in ('layer', 'class_field', 'classes', 'background')}
+    dropped, total = drop(args.labels, args.output, args.rate, args.seed, **options)
     print(f'Wrote {args.output} without {dropped:,} of {total:,} objects')
 
 

@@ -18,7 +18,7 @@ from ..callbacks.trainers import run_folder
 from ..data.module import SceneDataModule
 from ..data.summary import count_mask_objects, preview
 from ..errors import InputError
-from ..files import atomic, existing, free_name, refuse_existing
+from ..files import atomic, existing, numbered_name, refuse_existing
 from ..models.checkpoints import load_checkpoint
 from ..tasks.arguments import given_arguments
 from ..tasks.checks import check_data
@@ -53,16 +53,11 @@ class _Configured(LightningCLI):
         callbacks = self.config_init['fit']['trainer']['callbacks'] or []
         callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
         self.exporters = [c for c in callbacks if isinstance(c, ExportCorrections)]
-        return super().instantiate_trainer(
-            callbacks=list(self.exporters),
-            logger=False,
-            devices=1,
-            num_nodes=1,
-            strategy='auto',
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=False,
-        )
+        alone = {'devices': 1, 'num_nodes': 1, 'strategy': 'auto', 'logger': False}
+        off = {
+            f'enable_{name}': False for name in ('checkpointing', 'model_summary', 'progress_bar')
+        }
+        return super().instantiate_trainer(callbacks=list(self.exporters), **alone, **off)
 
     def fit(self, **kwargs: Any) -> None:
         """Leave the running to the caller."""
@@ -87,7 +82,9 @@ def _picture_path(given: Path | None, folder: Path, stamp: dict[str, str]) -> Pa
         return not path.exists()
 
     if given is None:
-        return folder / f'{free_name("check", lambda name: is_free(folder / f"{name}.png"))}.png'
+        return (
+            folder / f'{numbered_name("check", lambda name: is_free(folder / f"{name}.png"))}.png'
+        )
     if not is_free(given):
         refuse_existing(given)
     if given.suffix.lower() != '.png':

@@ -8,10 +8,7 @@ from torchgeo.datasets import GeoDataset
 from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
-from ..sources.boxes import Box
-from ..sources.labelled import LabelledImagery
-from ..sources.legend import IGNORE, UNMAPPED
-from ..sources.polygons import PolygonIndex, file_outlines
+from ..sources import IGNORE, UNMAPPED, Box, LabelledImagery, PolygonIndex, file_outlines
 from .plot import plot_sample
 from .samplers import Patch
 
@@ -51,11 +48,11 @@ class SceneDataset(GeoDataset):
                 f'This dataset is indexed in pixels, not by {index}. Use '
                 'dataset[mosaic number, (x0, y0, x1, y1)].'
             )
-        number, corners, orientation, keep = Patch(*index)
+        mosaic_index, corners, orientation, keep = Patch(*index)
         box = Box(*corners)
-        image, valid, mask, fixed = self.imagery.read(number, box)
+        image, valid, mask, fixed = self.imagery.read(mosaic_index, box)
         if self.holdout is not None:
-            valid &= self.holdout.rasterize(self.imagery.mosaics[number], box) == 0
+            valid &= self.holdout.rasterize(self.imagery.mosaics[mosaic_index], box) == 0
         if keep is not None and keep != box:
             kept = np.zeros_like(valid)
             kept[(keep & box).within(box)] = bool((keep & box).area)
@@ -72,7 +69,7 @@ class SceneDataset(GeoDataset):
             np.copyto(arrays['mask'], IGNORE, where=absent)
             fill = 0 if self.fill is None else self.fill[:, None, None].astype(np.float32)
             np.copyto(arrays['image'], fill, where=absent)
-        arrays['window'] = np.array([number, *box])
+        arrays['window'] = np.array([mosaic_index, *box])
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:

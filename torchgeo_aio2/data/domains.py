@@ -31,9 +31,8 @@ class DomainsDataModule(BaseDataModule):
 
     def having(self, part: str) -> list[str]:
         """Name the domains that have a ``val``, ``test`` or ``predict`` loader, in their order."""
-        return [
-            n for n, data in self.domains.items() if getattr(data, f'{part}_dataset') is not None
-        ]
+        name = f'{part}_dataset'
+        return [domain for domain, data in self.domains.items() if getattr(data, name) is not None]
 
     def _loaders(self, part: str) -> list:
         return [getattr(self.domains[name], f'{part}_dataloader')() for name in self.having(part)]

@@ -15,13 +15,12 @@ from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
 from ..review.inputs import ExportInputs
-from ..sources.labelled import LabelledImagery
-from ..sources.legend import IGNORE, Legend
-from ..sources.mosaics import make_mosaics
+from ..sources import IGNORE, LabelledImagery, Legend, VectorLabels, make_mosaics
 from ..sources.scenes import Scene, require_alike
 from ..sources.tags import read_tags
-from ..sources.vectors.labels import VectorLabels
+from ..sources.vectors.layer import Layer
 from ..stock_task import CheckStockTask
+from ..tuning import MIN_BATCHES
 from .dataset import SceneDataset
 from .plot import plot_sample
 from .process import global_seed
@@ -36,8 +35,6 @@ from .unlabelled import UnlabelledDataset
 log = logging.getLogger(__name__)
 
 Paths = str | list[str | list[str]]
-#: A default epoch has at least this many batches, however small the imagery.
-MIN_BATCHES = 10
 #: Sixteen patches of 4,096 px. More than that fits no device, and is a slip of the keyboard.
 MAX_BATCH_PIXELS = 1 << 28
 
@@ -143,20 +140,9 @@ class SceneDataModule(GeoDataModule):
         self.augment = augment
         self.seed = global_seed() if seed is None else seed
         rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
-        self.sources = SourceReader(
-            layer,
-            class_field,
-            classes,
-            labels_crs,
-            images_crs,
-            line_width,
-            unlabelled,
-            area,
-            complete_areas,
-            [str(path) for path in rounds],
-            bands,
-            max(self.shape),
-        )
+        vectors = Layer('', name=layer, crs=labels_crs, line_width=line_width)
+        labelling = class_field, classes, unlabelled, area, complete_areas, list(map(str, rounds))
+        self.sources = SourceReader(images_crs, bands, vectors, *labelling, margin=max(self.shape))
         self._scenes: dict[str, list[Scene]] = {}
 
     def scenes(self, argument: str) -> list[Scene]:
@@ -222,18 +208,14 @@ class SceneDataModule(GeoDataModule):
     @cached_property
     def predict_imagery(self) -> LabelledImagery:
         """The imagery of `predict_images`, or else of `images`."""
-        scenes = self.scenes(
-            'predict_images' if self.predict_images or not self.images else 'images'
-        )
-        return LabelledImagery(make_mosaics(scenes), single_pass=True)
+        name = 'predict_images' if self.predict_images or not self.images else 'images'
+        return LabelledImagery(make_mosaics(self.scenes(name)), single_pass=True)
 
     @property
     def legend(self) -> Legend:
         """The classes."""
         only_testing = self.test_labels and not (self.images and self.labels)
-        labels = (self.test_imagery if only_testing else self.training_imagery).labels
-        assert labels is not None
-        return labels.legend
+        return (self.test_imagery if only_testing else self.training_imagery).labels.legend
 
     @property
     def vector_labels(self) -> bool:
@@ -249,7 +231,9 @@ class SceneDataModule(GeoDataModule):
             blocks = [*blocks, *survey(validation, len(self.legend.names), 1024)]
         for block in blocks:
             digest.update(repr((block.counts.tolist(), block.fixed)).encode())
-        digest.update(repr([(block.mosaic, block.box) for block in self.split.validation]).encode())
+        digest.update(
+            repr([(block.mosaic_index, block.box) for block in self.split.validation]).encode()
+        )
         return digest.hexdigest()
 
     def profile(self, stage: str) -> DataProfile:
@@ -267,20 +251,18 @@ class SceneDataModule(GeoDataModule):
             facts |= {'resolution': (area := mosaic.pixel_area) and area**0.5}
         return DataProfile(raw=True, in_channels=mosaic.count, **facts)
 
-    def subject(self, classes: list[dict[str, Any]], ignore_index: int | None) -> ExportInputs:
-        """Return what an export searches."""
-        imagery_sets, sources = self.export_imagery, self.sources
-        decided = sources.decided(self.legend) if sources.reviews else None
-        mosaics = [mosaic for imagery in imagery_sets for mosaic in imagery.mosaics]
-        return ExportInputs(imagery_sets, mosaics, classes, sources.reviews, decided)
+    def export_inputs(self, ignore_index: int | None = None) -> ExportInputs:
+        """Return what an export searches; *ignore_index* is for stock data modules."""
+        sets, reviews = self.export_imagery, self.sources.reviews
+        decided = self.sources.decided(self.legend) if reviews else None
+        return ExportInputs(sets, [m for part in sets for m in part.mosaics], reviews, decided)
 
     @cached_property
     def split(self) -> Split:
         """The training and validation blocks, and the band statistics."""
         imagery, explicit = self.training_imagery, self.validation_imagery
-        parts = split(
-            imagery, explicit, min(self.shape), self.val_fraction, self.seed, str(self.labels)
-        )
+        patch, source = min(self.shape), str(self.labels)
+        parts = split(imagery, explicit, patch, self.val_fraction, self.seed, source)
         self.mean, self.std = torch.tensor(parts.mean).float(), torch.tensor(parts.std).float()
         if self.trainer is None or self.trainer.is_global_zero:
             log.info(describe(imagery, parts, explicit))
@@ -315,19 +297,15 @@ class SceneDataModule(GeoDataModule):
         pixels = sum(int(block.classes.sum()) for block in parts.training)
         covering = max(pixels // (self.shape[0] * self.shape[1]), MIN_BATCHES * self.batch_size)
         self.train_dataset = SceneDataset(imagery, parts.holdout, parts.mean)
-        self.train_sampler = RandomPatches(  # type: ignore[assignment]
-            imagery.mosaics,
-            parts.training,
-            self.shape,
-            self.length or covering,
-            self.batch_size,
-            self.seed,
-            self.augment,
+        sizes = self.shape, self.length or covering, self.batch_size
+        sampler: Any = RandomPatches(
+            imagery.mosaics, parts.training, *sizes, self.seed, self.augment
         )
+        self.train_sampler = sampler
         if self.validation_imagery is not None:
             self.val_dataset, self.val_sampler = self._whole(self.validation_imagery)
         elif parts.validation:
-            boxes = [(block.mosaic, block.box) for block in parts.validation]
+            boxes = [(block.mosaic_index, block.box) for block in parts.validation]
             self.val_dataset = SceneDataset(imagery, fill=parts.mean)
             self.val_sampler = LatticePatches(imagery.mosaics, boxes, self.shape)  # type: ignore[assignment]
 
@@ -341,22 +319,18 @@ class SceneDataModule(GeoDataModule):
         scenes = self.scenes('unlabelled_images') if self.unlabelled_images else []
         paths = [scene.path for scene in scenes]
         tags = read_tags(self.weak_labels, paths, self.legend) if self.weak_labels else None
-        dataset = UnlabelledDataset(
-            scenes, min(self.shape), (self.training_imagery, self.split), tags
-        )
+        training = self.training_imagery, self.split
+        dataset = UnlabelledDataset(scenes, min(self.shape), training, tags)
         self.unlabelled = dataset if dataset.blocks else None
         pixels = sum(int(block.classes.sum()) for block in dataset.blocks)
-        log.info(
-            f'Unlabelled: {pixels:,} pixels' + f', {len(tags or ()):,} tagged images' * bool(tags)
-        )
+        tagged = f', {len(tags):,} tagged images' if tags else ''
+        log.info(f'Unlabelled: {pixels:,} pixels{tagged}')
 
     def train_dataloader(self) -> Any:
         """Return the training loader or, for CCT, a ``labelled`` and an ``unlabelled`` one."""
         loader = super().train_dataloader()
         # From pinned memory, a batch is copied while the GPU works on the one before.
-        loader.pin_memory = (
-            self.trainer is not None and self.trainer.strategy.root_device.type == 'cuda'
-        )
+        loader.pin_memory = bool(self.trainer and self.trainer.strategy.root_device.type == 'cuda')
         if self.unlabelled is None:
             return loader
         return self.unlabelled.beside(loader, self.shape, self.seed, self.augment)

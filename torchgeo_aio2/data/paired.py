@@ -1,5 +1,6 @@
 """A stock TorchGeo data module, paired with a user's unlabelled imagery."""
 
+from functools import partial
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -7,7 +8,7 @@ from torchgeo.datamodules import BaseDataModule
 from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
-from ..sources.scenes import find_scenes
+from ..sources import find_scenes
 from .module import Paths
 from .process import global_seed
 from .unlabelled import UnlabelledDataset
@@ -35,12 +36,8 @@ class WithUnlabelled(BaseDataModule):
             patch_size: The side of unlabelled patches in pixels.
         """
         super().__init__(labelled.dataset_class, labelled.batch_size, labelled.num_workers)
-        self.labelled, self.images, self.bands, self.side = (
-            labelled,
-            unlabelled_images,
-            bands,
-            patch_size,
-        )
+        self.labelled, self.images = labelled, unlabelled_images
+        self.bands, self.side = bands, patch_size
 
     def prepare_data(self) -> None:
         self.labelled.prepare_data()
@@ -57,10 +54,8 @@ class WithUnlabelled(BaseDataModule):
             self.unlabelled = UnlabelledDataset(scenes, self.side)
 
     def train_dataloader(self) -> Any:
-        seed = global_seed()
-        return self.unlabelled.beside(
-            self.labelled.train_dataloader(), (self.side,) * 2, seed, 'flips+turns'
-        )
+        loader, shape = self.labelled.train_dataloader(), (self.side, self.side)
+        return self.unlabelled.beside(loader, shape, global_seed(), 'flips+turns')
 
     def val_dataloader(self) -> Any:
         return self.labelled.val_dataloader()
@@ -76,14 +71,11 @@ class WithUnlabelled(BaseDataModule):
             return self.labelled.on_after_batch_transfer(batch, dataloader_idx)
         image, valid = batch['unlabelled']['image'], batch['unlabelled']['mask_valid']
         # As a mask, the valid pixels follow whatever the module does to the image's geometry.
-        treated = self.on_after_batch_transfer(
-            {'image': image, 'mask': valid.long()}, dataloader_idx
-        )
+        treat = partial(self.labelled.on_after_batch_transfer, dataloader_idx=dataloader_idx)
+        treated = treat({'image': image, 'mask': valid.long()})
         valid = treated['mask'].flatten(0, -3) != 0
-        return {
-            'labelled': self.on_after_batch_transfer(batch['labelled'], dataloader_idx),
-            'unlabelled': {'image': treated['image'], 'mask_valid': valid},
-        }
+        unlabelled = {'image': treated['image'], 'mask_valid': valid}
+        return {'labelled': treat(batch['labelled']), 'unlabelled': unlabelled}
 
     def plot(self, sample: Sample) -> Figure | None:
         return self.labelled.plot(sample)

@@ -9,37 +9,17 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ..sources.legend import UNMAPPED
+from ..sources import UNMAPPED
+from ..sources.rasters import to_rgb
 
 #: Bright colours that imagery rarely has.
-COLOURS = to_rgba_array(
-    [
-        'cyan',
-        'magenta',
-        'yellow',
-        'lime',
-        'blue',
-        'red',
-        'darkorange',
-        'white',
-        'blueviolet',
-        'pink',
-    ]
-)[:, :3]
+COLOURS = ['cyan', 'magenta', 'yellow', 'lime', 'blue', 'red', 'darkorange']
+COLOURS += ['white', 'blueviolet', 'pink']
 
 
 def colour(classes: np.ndarray | int) -> np.ndarray:
     """Return the RGB colour, from 0 to 1, of classes from 1."""
-    return COLOURS[(np.asarray(classes, int) - 1) % len(COLOURS)]
-
-
-def to_rgb(image: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
-    """Turn ``(C, H, W)`` into ``(H, W, 3)`` from 0 to 1, stretched unless it is 8-bit."""
-    rgb = (image[:3] if len(image) > 2 else image[[0, 0, 0]]).transpose(1, 2, 0)
-    if image.dtype == np.uint8:
-        return rgb / 255
-    low, high = np.percentile(rgb if valid is None or not valid.any() else rgb[valid], (1, 99))
-    return ((rgb - low) / ((high - low) or 1)).clip(0, 1)
+    return to_rgba_array(COLOURS)[(np.asarray(classes, int) - 1) % len(COLOURS), :3]
 
 
 def overlay(rgb: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -15,11 +15,9 @@ from ..errors import InputError, listing
 from ..files import find_rasters
 from ..review.rounds import find_series
 from ..review.verdicts import decide
+from ..sources import MaskLabels, Mosaic, PolygonIndex, make_mosaics
 from ..sources.labelled import REJECTED, LabelledImagery
-from ..sources.legend import Classes, Legend
-from ..sources.masks import MaskLabels
-from ..sources.mosaics import Mosaic, make_mosaics
-from ..sources.polygons import PolygonIndex
+from ..sources.legend import CLASS_INDEX, Classes, Legend
 from ..sources.scenes import Images, Scene, find_scenes
 from ..sources.vectors.labels import VectorLabels, read_polygons, require_overlap
 from ..sources.vectors.layer import Layer, is_vector, parse_crs
@@ -33,44 +31,37 @@ Labels = str | Path | Sequence[str | Path]
 class SourceReader:
     """How a user's files are read; :class:`SceneDataModule` describes each setting."""
 
-    layer: str | None
+    images_crs: str | None
+    bands: Sequence[int | str] | None
+    #: How vector files are read; its path is still to be set.
+    vectors: Layer
     class_field: str | None
     classes: Classes | None
-    labels_crs: str | None
-    images_crs: str | None
-    line_width: float | None
     unlabelled: Literal['background', 'ignore']
     area: str | None
     complete_areas: str | None
     reviews: Sequence[str]
-    bands: Sequence[int | str] | None
     margin: int
 
     def __post_init__(self) -> None:
         if self.unlabelled not in ('background', 'ignore'):
             raise InputError(f"unlabelled={self.unlabelled!r} must be 'background' or 'ignore'.")
-        if self.line_width is not None and self.line_width <= 0:
-            raise InputError(f'line_width={self.line_width} must be a positive number of metres.')
+        if (width := self.vectors.line_width) is not None and width <= 0:
+            raise InputError(f'line_width={width} must be a positive number of metres.')
 
     def scenes(self, images: Images, argument: str, labels: Labels | None = None) -> list[Scene]:
         """Inspect images. Those with a world file and no CRS take that of vector *labels*."""
         crs = parse_crs(self.images_crs, 'images_crs') if self.images_crs else None
         scenes = find_scenes(images, argument, self.bands, crs)
-        if (
-            is_vector(labels)
-            and scenes[0].georeference.transform
-            and scenes[0].georeference.crs is None
-        ):
+        if is_vector(labels) and scenes[0].transform and scenes[0].crs is None:
             crs = self._layer(labels, 'labels').crs_in_use
             assert crs is not None
             log.info(f'{argument}: the files name no CRS; taking that of the labels, {crs.name}.')
-            scenes = [
-                replace(scene, place=replace(scene.georeference, crs=crs)) for scene in scenes
-            ]
+            scenes = [replace(scene, crs=crs) for scene in scenes]
         return scenes
 
     def _layer(self, path: object, argument: str) -> Layer:
-        return Layer(str(path), argument, self.layer, self.labels_crs, self.line_width)
+        return replace(self.vectors, path=str(path), argument=argument)
 
     def labels(
         self,
@@ -116,12 +107,11 @@ class SourceReader:
         reviewed = reviewed and bool(self.reviews)
         if reviewed and (self.rounds.crs is None) != (mosaics[0].crs is None):
             raise InputError(
-                f'reviews: of {self.reviews[0]} and {mosaics[0].scenes[0].path}, only one is '
+                f'reviews: of {self.reviews[0]} and {mosaics[0].name}, only one is '
                 'georeferenced. Use reviews that were exported from this imagery.'
             )
-        labels = self.labels(
-            where, argument, mosaics, predict_only, self.rounds if reviewed else None
-        )
+        decided = self.rounds if reviewed else None
+        labels = self.labels(where, argument, mosaics, predict_only, decided)
         if not single_pass:
             labels.require_any(where)
         labels.use(legend or labels.own_legend())
@@ -139,7 +129,7 @@ class SourceReader:
     ) -> PolygonIndex | None:
         if path is None:
             return None
-        layer = Layer(str(path), argument, crs=self.labels_crs)
+        layer = Layer(str(path), argument, crs=self.vectors.crs)
         frame = read_polygons(layer, mosaics, [])
         if must_overlap and argument == 'area':
             require_overlap(layer, frame, mosaics)
@@ -151,14 +141,14 @@ class SourceReader:
         return decide(find_series(self.reviews))
 
     def decided(self, legend: Legend) -> GeoDataFrame:
-        """Return the accepted and rejected additions, with today's class in ``number``."""
+        """Return the accepted and rejected additions, with today's class in ``CLASS_INDEX``."""
         rows = self.rounds
         accepted = (rows['verdict'] == 'accept').to_numpy()
         numbers = np.full(len(rows), REJECTED, np.uint8)
         values = pd.Series(rows['value'][accepted].tolist(), dtype=object, name='class_name')
         numbers[accepted] = legend.renumber(values, f'reviews: {listing(self.reviews)}')
-        return rows.assign(number=numbers)
+        return rows.assign(**{CLASS_INDEX: numbers})
 
     def _verdicts(self, legend: Legend) -> PolygonIndex:
         rows = self.decided(legend)
-        return PolygonIndex(rows, rows['number'].to_numpy())
+        return PolygonIndex(rows, rows[CLASS_INDEX].to_numpy())

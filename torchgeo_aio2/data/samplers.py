@@ -6,27 +6,25 @@ from typing import Literal, NamedTuple
 import numpy as np
 from torch.utils.data import DistributedSampler
 
-from ..sources.boxes import Box
-from ..sources.mosaics import Mosaic
+from ..sources import Box, Mosaic
+from ..tuning import RARE_SHARE
 from .process import world_and_rank
 from .survey import LabelBlock
 
 Augment = Literal['flips+turns', 'flips', 'none']
-#: A class on less of the ground than this is sought out, more so the rarer it is.
-RARE = 0.02
 
 
 class Patch(NamedTuple):
     """A sample's address.
 
     Attributes:
-        mosaic: The grid's number.
+        mosaic_index: Which mosaic.
         box: The pixel window.
         orientation: Bits that flip columns (1), flip rows (2) and transpose (4).
         keep: If given, pixels outside this box count as absent.
     """
 
-    mosaic: int
+    mosaic_index: int
     box: Box
     orientation: int = 0
     keep: Box | None = None
@@ -62,8 +60,8 @@ class RandomPatches(_Sharded):
 
         counts = np.array([block.classes for block in blocks], float)
         shares = counts.sum(0) / sum(block.labelled_box.area for block in blocks)
-        rare = (shares > 0) & (shares < RARE)
-        sought = np.where(rare, 0.5 * (1 - shares / RARE) / max(1, rare.sum()), 0)
+        rare = (shares > 0) & (shares < RARE_SHARE)
+        sought = np.where(rare, 0.5 * (1 - shares / RARE_SHARE) / max(1, rare.sum()), 0)
         # Row 0: any labelled ground. Row c + 1: a pixel of class c.
         self.kinds = np.concatenate([[1 - sought.sum()], sought])
         weights = np.vstack([counts.sum(1), counts.T])
@@ -84,8 +82,8 @@ class RandomPatches(_Sharded):
                 x = block.labelled_box.x0 + int(across * block.labelled_box.shape[1])
                 y = block.labelled_box.y0 + int(down * block.labelled_box.shape[0])
                 box = Box.at(x - width // 2, y - height // 2, self.shape)
-            box = _on_imagery(self.mosaics[block.mosaic], box, x, y)
-            yield Patch(block.mosaic, box, int(turn * self.orientations))
+            box = _on_imagery(self.mosaics[block.mosaic_index], box, x, y)
+            yield Patch(block.mosaic_index, box, int(turn * self.orientations))
 
 
 def _on_imagery(mosaic: Mosaic, box: Box, x: int, y: int) -> Box:
@@ -108,10 +106,10 @@ class LatticePatches(_Sharded):
     ) -> None:
         """Cover each (grid number, box) with patches of one shape."""
         self.patches = [
-            Patch(number, tile, keep=tile & box)
-            for number, box in boxes
+            Patch(index, tile, keep=tile & box)
+            for index, box in boxes
             for tile in box.tiles(shape)
-            if mosaics[number].hits(tile & box)
+            if mosaics[index].hits(tile & box)
         ]
         super().__init__(len(self.patches))
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
-from ..sources.labelled import LabelledImagery
-from ..sources.polygons import PolygonIndex, file_outlines
+from ..sources import LabelledImagery, PolygonIndex, file_outlines
 from .survey import LabelBlock, band_statistics, block_size, choose_validation, outline, survey
 
 
@@ -44,7 +43,6 @@ def split(
     source: str,
 ) -> Split:
     """Survey the training ground, and hold out blocks unless there is *explicit* validation."""
-    assert imagery.labels is not None
     names, size = imagery.labels.legend.names, block_size(imagery.pixels, patch)
     holdout = None
     if explicit is not None and imagery.mosaics[0].georeferenced:
@@ -55,9 +53,8 @@ def split(
             'val_images cover all of `images`, which leaves nothing to train on. Name other '
             'ground, or leave val_images out to have blocks held out.'
         )
-    occurring = [
-        name for name, n in zip(names, np.sum([b.classes for b in blocks], 0), strict=True) if n
-    ]
+    totals = np.sum([block.classes for block in blocks], 0)
+    occurring = [name for name, total in zip(names, totals, strict=True) if total]
     if len(occurring) < 2:
         raise InputError(
             f'labels: {source} gives the valid imagery the classes {occurring}, and training '
@@ -72,7 +69,5 @@ def split(
     training = [block for block in blocks if block.classes.any() and block not in chosen]
     statistics = band_statistics(imagery, training)
     if statistics is None:
-        raise InputError(
-            f'images: all labelled pixels are nodata ({imagery.mosaics[0].scenes[0].path}).'
-        )
+        raise InputError(f'images: all labelled pixels are nodata ({imagery.mosaics[0].name}).')
     return Split(blocks, training, validation, holdout, *statistics)

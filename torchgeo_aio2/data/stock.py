@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -17,25 +17,23 @@ from torchgeo.datasets import ChesapeakeCVPR, GeoDataset, RasterDataset
 
 from ..errors import InputError
 from ..review.inputs import ExportInputs
-from ..sources.boxes import Box
-from ..sources.labelled import LabelledImagery
+from ..sources import Box, LabelledImagery, LabelSource, Mosaic, make_mosaics
 from ..sources.legend import IGNORE, UNMAPPED
-from ..sources.mosaics import Mosaic, make_mosaics
 from ..sources.rasters import read_codes
-from ..sources.scenes import Georeference, Scene, find_scenes
+from ..sources.scenes import ImageSource, Scene, find_scenes
 from .profile import DataProfile
 
 
 @dataclass(frozen=True)
-class DatasetScene(Scene):
+class DatasetScene(ImageSource):
     """One footprint of a GeoDataset, read through the dataset at its own resolution."""
 
-    dataset: Any = None
+    dataset: Any
 
     def sample(self, window: Window) -> dict[str, Any]:
         """Query the dataset for a window."""
-        assert self.georeference.transform is not None
-        t = self.georeference.transform @ Affine.translation(window.col_off, window.row_off)
+        assert self.transform is not None
+        t = self.transform @ Affine.translation(window.col_off, window.row_off)
         (x0, y1), (x1, y0) = t @ (0, 0), t @ (window.width, window.height)
         return self.dataset[x0:x1, y0:y1]
 
@@ -61,13 +59,12 @@ class ChesapeakeScene(Scene):
 
 
 @dataclass
-class StockLabels:
+class StockLabels(LabelSource):
     """The labels of such scenes; *prepare* does to a mask what training does."""
 
     prepare: Callable[[Tensor], Tensor]
 
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        """Return the classes of a window."""
         classes = np.full(box.shape, UNMAPPED, np.uint8)
         for i in reversed(mosaic.hits(box)):
             part = box & mosaic.boxes[i]
@@ -115,9 +112,9 @@ class StockData:
     @property
     def predict_imagery(self) -> LabelledImagery:
         """The imagery to predict on."""
-        return stock_imagery(self.data, ['predict'])
+        return stock_imagery(self.data, ['predict'], LabelSource())
 
-    def subject(self, classes: list[dict[str, Any]], ignore_index: int | None) -> ExportInputs:
+    def export_inputs(self, ignore_index: int | None) -> ExportInputs:
         """Return what an export searches."""
 
         def prepare(mask: Tensor) -> Tensor:
@@ -128,19 +125,14 @@ class StockData:
         parts = ('train', 'val', 'predict')
         imagery = stock_imagery(self.data, parts, StockLabels(prepare))
         scenes = [s for file in image_files(self.data, parts) for s in find_scenes(file, 'images')]
-        return ExportInputs([imagery], make_mosaics(scenes) if scenes else [], classes)
+        return ExportInputs([imagery], make_mosaics(scenes) if scenes else [])
 
 
-def stock_imagery(
-    data: Any, parts: Sequence[str], labels: StockLabels | None = None
-) -> LabelledImagery:
+def stock_imagery(data: Any, parts: Sequence[str], labels: LabelSource) -> LabelledImagery:
     """Cover the named datasets (``train``, ``val``, ``predict``) of a set-up data module."""
-    scenes = {
-        (scene.georeference.transform, scene.georeference.shape): scene
-        for dataset in datasets(data, parts)
-        for scene in _scenes(dataset)
-    }
-    return LabelledImagery(make_mosaics(list(scenes.values())), labels, single_pass=True)  # type: ignore[arg-type]
+    found = (scene for dataset in datasets(data, parts) for scene in _scenes(dataset))
+    scenes = {(scene.transform, scene.shape): scene for scene in found}
+    return LabelledImagery(make_mosaics(list(scenes.values())), labels, single_pass=True)
 
 
 def datasets(data: Any, parts: Sequence[str]) -> list[GeoDataset]:
@@ -155,13 +147,12 @@ def datasets(data: Any, parts: Sequence[str]) -> list[GeoDataset]:
     return found
 
 
-def _scenes(dataset: GeoDataset) -> Iterator[Scene]:
+def _scenes(dataset: GeoDataset) -> Iterator[ImageSource]:
     if isinstance(dataset, ChesapeakeCVPR):
         for image, mask in dataset.index[list(dataset.layers)].to_numpy():
-            (scene,) = find_scenes(Path(dataset.root, image), 'root')
-            yield ChesapeakeScene(
-                scene.parts, scene.georeference, scene.dtype, True, mask=Path(dataset.root, mask)
-            )
+            (file,) = find_scenes(Path(dataset.root, image), 'root')
+            fields: dict = vars(file) | {'alpha_is_data': True}
+            yield ChesapeakeScene(**fields, mask=Path(dataset.root, mask))
         return
     (across, down), bands = dataset.res, None
     names = dataset.index.get('filepath', [type(dataset).__name__] * len(dataset.index))
@@ -169,17 +160,18 @@ def _scenes(dataset: GeoDataset) -> Iterator[Scene]:
         shape = int((y1 - y0) / down + 1e-3), int((x1 - x0) / across + 1e-3)
         if not all(shape):
             continue
-        place = Georeference(dataset.crs, Affine(across, 0, x0, 0, -down, y1), shape)
+        transform = Affine(across, 0, x0, 0, -down, y1)
+        scene = DatasetScene(dataset.crs, transform, shape, str(name), np.dtype('f4'), (), dataset)
         if bands is None:
             window = Window(0, 0, min(shape[1], 33), min(shape[0], 17))
-            image, _ = DatasetScene((), place, np.dtype('f4'), dataset=dataset).read(window)
+            image, _ = scene.read(window)
             if image.shape[1:] != (window.height, window.width):
                 raise InputError(
                     f'{type(dataset).__name__} crops or resizes its samples, so their georeference '
                     'is not known. Read the files with SceneDataModule instead.'
                 )
-            bands = tuple(range(1, len(image) + 1))
-        yield DatasetScene(((Path(name), bands),), place, np.dtype('f4'), dataset=dataset)
+            bands = ('',) * len(image)
+        yield replace(scene, band_names=bands)
 
 
 def image_files(data: Any, parts: Sequence[str]) -> list[Path]:

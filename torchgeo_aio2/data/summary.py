@@ -7,18 +7,16 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from ..errors import listing
-from ..sources.boxes import Box
-from ..sources.labelled import LabelledImagery
-from ..sources.vectors.labels import VectorLabels
-from .plot import overlay, plot_panels, to_rgb
+from ..sources import Box, LabelledImagery, VectorLabels
+from ..sources.rasters import to_rgb
+from .plot import overlay, plot_panels
 from .split import Split
 
 
 def describe(imagery: LabelledImagery, split: Split, validation: LabelledImagery | None) -> str:
     """Summarise the imagery, the labels and the split."""
-    return '\n'.join(
-        [*_imagery(imagery, split), *_labels(imagery, split), _split(split, validation)]
-    )
+    lines = [*_imagery(imagery, split), *_labels(imagery, split), _split(split, validation)]
+    return '\n'.join(lines)
 
 
 def _count(number: int, noun: str) -> str:
@@ -45,20 +43,17 @@ def _imagery(imagery: LabelledImagery, split: Split) -> Iterator[str]:
 
 def _labels(imagery: LabelledImagery, split: Split) -> Iterator[str]:
     labels = imagery.labels
-    assert labels is not None
     counts = np.sum([block.counts for block in split.blocks], 0)
     shares = counts / counts.sum()
-    objects = None
+    objects = np.zeros(256, int)
     if isinstance(labels, VectorLabels):
         objects = np.bincount(labels.shapes.values, minlength=256)
         repairs = [f'{n:,} {what}' for what, n in labels.frame.attrs['repairs'].items()]
         yield f'Labels: {len(labels.frame):,} polygons' + f' ({"; ".join(repairs)})' * bool(repairs)
     else:
-        yield f'Labels: {_count(len(labels.places), "mask")}'
+        yield f'Labels: {_count(len(labels.files()["masks"]), "mask")}'
     for number, name in enumerate(labels.legend.names):
-        polygons = (
-            f', {objects[number]:,} objects' if objects is not None and objects[number] else ''
-        )
+        polygons = f', {objects[number]:,} objects' if objects[number] else ''
         yield f'  {number} {name}: {counts[number]:,} pixels ({shares[number]:.1%}){polygons}'
     if counts[-2]:
         yield f'  unmapped: {shares[-2]:.1%}, searched for additions but not taught (see `area`)'
@@ -72,14 +67,12 @@ def _split(split: Split, validation: LabelledImagery | None) -> str:
     else:
         holdout = f'{len(split.validation):,} blocks'
     side = max(max(block.box.shape) for block in split.blocks)
-    return (
-        f'Split: {len(split.training):,} blocks of {side} px for training, {holdout} for validation'
-    )
+    training = f'{len(split.training):,} blocks of {side} px'
+    return f'Split: {training} for training, {holdout} for validation'
 
 
 def count_mask_objects(imagery: LabelledImagery) -> list[int]:
     """Count each class's connected areas in masks, in squares of 4,096 px."""
-    assert imagery.labels is not None
     counts = [0] * len(imagery.labels.legend.names)
     for number, mosaic in enumerate(imagery.mosaics):
         for box in mosaic.cells(4096):
@@ -91,17 +84,15 @@ def count_mask_objects(imagery: LabelledImagery) -> list[int]:
 
 def preview(imagery: LabelledImagery, split: Split, side: int = 384) -> Figure:
     """Draw labels over imagery in up to eight places, from dense in objects to sparse."""
-    assert imagery.labels is not None
     blocks = sorted(split.training, key=lambda block: -block.classes[1:].sum())
     blocks = [block for block in blocks if block.classes[1:].any()] or blocks
     windows: dict[tuple[int, Box], str] = {}
     for block in blocks[:: max(1, len(blocks) // 8)][:8]:
-        mosaic = imagery.mosaics[block.mosaic]
+        mosaic = imagery.mosaics[block.mosaic_index]
         x, y = block.anchors[max(block.anchors)][0].tolist()
         box = Box(x, y, x, y).grown(side // 2).inside(mosaic.box) & mosaic.box
-        windows[block.mosaic, box] = mosaic.scenes[
-            mosaic.hits(Box(x, y, x + 1, y + 1))[0]
-        ].path.name
+        scene = mosaic.scenes[mosaic.hits(Box(x, y, x + 1, y + 1))[0]]
+        windows[block.mosaic_index, box] = scene.path.name
     panels = []
     for (number, box), name in windows.items():
         image, valid, mask, _ = imagery.read(number, box)

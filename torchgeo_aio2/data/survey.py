@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from ..sources.boxes import Box
-from ..sources.labelled import LabelledImagery
+from ..sources import Box, LabelledImagery, PolygonIndex, concat_polygons, file_outlines
 from ..sources.legend import IGNORE, UNMAPPED
-from ..sources.polygons import PolygonIndex, concat_polygons, file_outlines
 from ..sources.rasters import runs
 
 ANCHORS = 16
@@ -23,7 +21,7 @@ class LabelBlock:
     """What the labels hold in one square of a grid.
 
     Attributes:
-        mosaic: The grid's number.
+        mosaic_index: Which mosaic.
         box: The square.
         labelled_box: The bounds of its labelled pixels.
         counts: Pixels of each class; then unmapped ones; then ignored ones.
@@ -31,7 +29,7 @@ class LabelBlock:
         anchors: For each class in it, some ``(x, y)`` of that class.
     """
 
-    mosaic: int
+    mosaic_index: int
     box: Box
     labelled_box: Box
     counts: np.ndarray
@@ -59,13 +57,12 @@ def survey(
 ) -> list[LabelBlock]:
     """Count the labels in each block, leaving out *holdout* ground."""
     blocks, rng = [], np.random.default_rng(0)
-    for number, mosaic in enumerate(imagery.mosaics):
+    for index, mosaic in enumerate(imagery.mosaics):
         for box in mosaic.cells(size):
-            mask, fixed = imagery.read_labels(number, box)
+            mask, fixed = imagery.read_labels(index, box)
             # Large imagery is not read just to find its nodata.
-            valid = (
-                imagery.read_image(number, box)[1] if imagery.keeps_images else mosaic.covered(box)
-            )
+            kept = imagery.keeps_images
+            valid = imagery.read_image(index, box)[1] if kept else mosaic.covered(box)
             if holdout is not None:
                 valid &= holdout.rasterize(mosaic, box) == 0
             mask[~valid] = IGNORE
@@ -81,9 +78,7 @@ def survey(
                 anchors[c] = np.column_stack([x + box.x0, y + box.y0])
             counts = counts[[*range(num_classes), UNMAPPED, IGNORE]]
             labelled_box = _bounds(mask < UNMAPPED, box)
-            blocks.append(
-                LabelBlock(number, box, labelled_box, counts, int(np.count_nonzero(fixed)), anchors)
-            )
+            blocks.append(LabelBlock(index, box, labelled_box, counts, int(fixed.sum()), anchors))
     return blocks
 
 
@@ -107,9 +102,8 @@ def choose_validation(
 
     rng = np.random.default_rng(seed)
     spare = sum(block.classes for block in blocks) / 2
-    occupied = sorted(
-        (b for b in candidates if b.classes[1:].any()), key=lambda b: b.classes[1:].sum()
-    )
+    occupied = [block for block in candidates if block.classes[1:].any()]
+    occupied.sort(key=lambda block: block.classes[1:].sum())
     empty = [block for block in candidates if not block.classes[1:].any()]
     wanted = -(-count * len(occupied) // max(1, len(candidates)))
     chosen = []
@@ -132,7 +126,7 @@ def _first_views(imagery: LabelledImagery, blocks: list[LabelBlock]) -> list[Lab
     owners = np.repeat(np.arange(len(mosaics)), [len(mosaic.boxes) for mosaic in mosaics])
     centres = shapely.centroid(outline(imagery, blocks).polygons.to_numpy())
     block, file = shapely.STRtree(files).query(centres, 'intersects')
-    repeated = set(block[owners[file] < np.array([b.mosaic for b in blocks])[block]].tolist())
+    repeated = set(block[owners[file] < np.array([b.mosaic_index for b in blocks])[block]].tolist())
     return [block for i, block in enumerate(blocks) if i not in repeated]
 
 
@@ -140,7 +134,7 @@ def outline(imagery: LabelledImagery, blocks: Sequence[LabelBlock]) -> PolygonIn
     """Return blocks, in their grids' order, as polygons, which hold for overlapping scenes too."""
     boxes: dict[int, list[Box]] = {}
     for block in blocks:
-        boxes.setdefault(block.mosaic, []).append(block.box)
+        boxes.setdefault(block.mosaic_index, []).append(block.box)
     parts = [(imagery.mosaics[n], imagery.mosaics[n].outlines(boxes[n])) for n in sorted(boxes)]
     return PolygonIndex(concat_polygons(parts, imagery.mosaics[0]))
 
@@ -155,9 +149,9 @@ def band_statistics(
     samples, covered = [], 0
     for start in range(step):  # Further rounds only if the first met nothing but nodata.
         for block in blocks[start::step]:
-            image, valid = imagery.read_image(block.mosaic, block.box)
+            image, valid = imagery.read_image(block.mosaic_index, block.box)
             samples.append(image.reshape(bands, -1) if valid.all() else image[:, valid])
-            covered += int(np.count_nonzero(imagery.mosaics[block.mosaic].covered(block.box)))
+            covered += int(np.count_nonzero(imagery.mosaics[block.mosaic_index].covered(block.box)))
         if count := sum(sample.shape[1] for sample in samples):
             mean = sum(sample.sum(1, dtype=float) for sample in samples) / count
             variance = sum(np.square(s - mean[:, None]).sum(1) for s in samples) / count

@@ -1,18 +1,15 @@
 """Imagery with no labels, as a second stream of training batches."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
 from torchgeo.datasets.utils import Sample, stack_samples
 
-from ..sources.labelled import LabelledImagery
-from ..sources.mosaics import make_mosaics
-from ..sources.polygons import PolygonIndex
-from ..sources.scenes import Scene
+from ..sources import Box, ImageSource, LabelledImagery, PolygonIndex, make_mosaics
 from .dataset import SceneDataset
 from .samplers import Augment, Patch, RandomPatches
 from .split import Split
@@ -24,7 +21,7 @@ class UnlabelledDataset(SceneDataset):
 
     def __init__(
         self,
-        scenes: Sequence[Scene],
+        scenes: Sequence[ImageSource],
         patch: int,
         training: tuple[LabelledImagery, Split] | None = None,
         tags: Mapping[Path, np.ndarray] | None = None,
@@ -36,30 +33,17 @@ class UnlabelledDataset(SceneDataset):
         mosaics = [mosaic for part in sets if part for mosaic in make_mosaics(part)]
         size = block_size(sum(box.area for mosaic in mosaics for box in mosaic.boxes), patch)
         self.blocks = [
-            LabelBlock(
-                n,
-                box,
-                box,
-                np.array([sum((box & mosaic.boxes[i]).area for i in mosaic.hits(box)), 0, 0]),
-                0,
-                {},
-            )
-            for n, mosaic in enumerate(mosaics)
+            _block(index, box, sum((box & mosaic.boxes[i]).area for i in mosaic.hits(box)))
+            for index, mosaic in enumerate(mosaics)
             for box in mosaic.cells(max(size, patch))
         ]
         holdout: PolygonIndex | None = None
         if training is not None:
             imagery, split = training
             holdout = split.holdout
+            unmapped = (b for b in split.blocks if b.counts[-2] and b not in split.validation)
             self.blocks += [
-                replace(
-                    b,
-                    mosaic=b.mosaic + len(mosaics),
-                    labelled_box=b.box,
-                    counts=np.array([b.counts[-2], 0, 0]),
-                )
-                for b in split.blocks
-                if b.counts[-2] and b not in split.validation
+                _block(b.mosaic_index + len(mosaics), b.box, b.counts[-2]) for b in unmapped
             ]
             mosaics += imagery.mosaics
         super().__init__(LabelledImagery(mosaics), holdout)
@@ -78,19 +62,17 @@ class UnlabelledDataset(SceneDataset):
     ) -> dict[str, DataLoader]:
         """Pair a loader with one that gives as many batches, of the same size."""
         size, workers = labelled.batch_size or 1, labelled.num_workers
-        sampler = RandomPatches(
-            self.imagery.mosaics, self.blocks, shape, 1, size, seed + 1, augment
-        )
+        mosaics = self.imagery.mosaics
+        sampler = RandomPatches(mosaics, self.blocks, shape, 1, size, seed + 1, augment)
         # Lightning has yet to share a stock loader between the ranks.
         ranks = 1 if isinstance(labelled.sampler, RandomPatches) else sampler.num_replicas
         sampler.num_samples = max(1, len(labelled) // ranks) * size
-        own = DataLoader(
-            self,
-            size,
-            sampler=sampler,
-            num_workers=workers,
-            collate_fn=stack_samples,
-            pin_memory=labelled.pin_memory,
-            persistent_workers=workers > 0,
-        )
+        options: Any = {'num_workers': workers, 'persistent_workers': workers > 0}
+        options |= {'collate_fn': stack_samples, 'pin_memory': labelled.pin_memory}
+        own = DataLoader(self, size, sampler=sampler, **options)
         return {'labelled': labelled, 'unlabelled': own}
+
+
+def _block(mosaic: int, box: Box, pixels: int) -> LabelBlock:
+    """Describe a square to a sampler as if its unlabelled pixels were of one class."""
+    return LabelBlock(mosaic, box, box, np.array([pixels, 0, 0]), 0, {})

@@ -11,16 +11,13 @@ import torch
 from geopandas import GeoDataFrame, GeoSeries
 
 from ..errors import InputError
-from ..methods.aio2.o2c import cut_reach, missed_objects
-from ..methods.aio2.rule import CorrectionRule
+from ..methods.aio2 import CorrectionRule, cut_reach, missed_objects
 from ..methods.morphology import dilate
+from ..sources import LabelledImagery, Mosaic, concat_polygons, footprints, to_mosaic_crs
 from ..sources.geometry import ground_area, polygonal, transformed
-from ..sources.labelled import LabelledImagery
-from ..sources.legend import IGNORE, UNMAPPED
-from ..sources.mosaics import Mosaic, footprints
+from ..sources.legend import CLASS_INDEX, IGNORE, UNMAPPED
 from ..sources.overlap import overlapping
-from ..sources.polygons import concat_polygons, to_mosaic_crs
-from .given import CLASS_INDEX
+from ..tuning import NEAR_LABEL, SLIVER_SHARE, SMALL_SHARE
 from .seams import join, join_seams, polygonize_block
 from .windows import PredictedBlock, SlidingWindow
 
@@ -32,6 +29,7 @@ class PolygonOptions:
     min_area: float | None = None
     sliver_radius: int | None = None
     simplify: float = 1.0
+    corrected_mask: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -66,30 +64,25 @@ class CandidateExtractor:
         areas = shapely.area(self.given.geometry.to_numpy()) / self.first.pixel_size**2
         self.small: float = np.percentile(areas, 10) if len(areas) else 16
         self.typical: float = np.median(areas) if len(areas) else 100
-        self.radius = self.options.sliver_radius
-        if self.radius is None:
-            self.radius = int(np.clip(round(0.08 * self.typical**0.5), 1, 8))
+        usual = int(np.clip(round(SLIVER_SHARE * self.typical**0.5), 1, 8))
+        self.radius = usual if self.options.sliver_radius is None else self.options.sliver_radius
 
     def run(self, imagery_sets: list[LabelledImagery]) -> GeoDataFrame | None:
-        """Return ``number``, ``score``, ``area_m2`` and ``source`` of each addition, best first.
+        """Return the class, ``score``, ``area_m2`` and ``source`` of each addition, best first.
 
         Only the first rank gets a result.
         """
-        assert self.radius is not None
         parts = []
         for imagery in imagery_sets:
             margin = max(cut_reach(self.radius), self._guard)
             blocks = self.window.blocks(imagery, margin, 'Searching')
-            for number, own in groupby(blocks, lambda block: block.mosaic):
-                mosaic = imagery.mosaics[number]
-                parts.append(
-                    (mosaic, self._objects(mosaic, (self._polygonize(imagery, b) for b in own)))
-                )
+            for index, own in groupby(blocks, lambda block: block.mosaic_index):
+                mosaic = imagery.mosaics[index]
+                pieces = (self._polygonize(imagery, block) for block in own)
+                parts.append((mosaic, self._objects(mosaic, pieces)))
         if not parts:
             return None
-        frame = concat_polygons(
-            [(mosaic, rows['geometry'].to_numpy()) for mosaic, rows in parts], self.first
-        )
+        frame = concat_polygons([(m, rows['geometry'].to_numpy()) for m, rows in parts], self.first)
         rows = pd.concat([r.assign(mosaic=n) for n, (_, r) in enumerate(parts)], ignore_index=True)
         rows['geometry'] = polygonal(frame.geometry.to_numpy())
         if self.first.georeferenced and len(parts) > 1:
@@ -102,17 +95,23 @@ class CandidateExtractor:
         return frame.iloc[np.lexsort((corners['minx'], corners['maxy'], -frame['score']))]
 
     @property
+    def class_summary(self) -> list[dict]:
+        """Each class, with whether it is ``corrected``, and its ``pixels``."""
+        rows = zip(self.window.predictor.classes, self.pixels.T.tolist(), strict=True)
+        own = self.rule.classes
+        return [row | {'corrected': c in own, 'pixels': n} for c, (row, n) in enumerate(rows)]
+
+    @property
     def _guard(self) -> int:
         """How far simplifying can move an outline, in whole pixels."""
         return int(np.ceil(self.options.simplify)) + 1
 
     def _polygonize(self, imagery: LabelledImagery, block: PredictedBlock) -> pd.DataFrame:
-        mask, closed = imagery.read_labels(block.mosaic, block.box)
+        mask, closed = imagery.read_labels(block.mosaic_index, block.box)
         mask[~block.valid] = IGNORE
         labels, fixed = torch.from_numpy(mask), torch.from_numpy(closed)
-        missed = missed_objects(
-            labels[None], block.scores[None], self.rule, fixed[None], cut_radius=self.radius
-        )
+        batch = labels[None], block.scores[None], self.rule, fixed[None]
+        missed = missed_objects(*batch, cut_radius=self.radius)
         core = block.core.within(block.box)
         added = missed.added[0][core].numpy()
         probability, given = np.zeros(added.shape, np.float32), np.zeros(mask.shape, bool)
@@ -123,20 +122,15 @@ class CandidateExtractor:
             found = labelled[core] & (scores > self.rule.threshold)
             self.pixels[:, c] += [np.count_nonzero(m) for m in (labelled[core], found, own)]
         barred = fixed | torch.from_numpy(mask == IGNORE)
-        return polygonize_block(
-            added,
-            block.core,
-            probability=probability,
-            near_label=dilate(torch.from_numpy(given), 2)[core].numpy(),
-            near_barred=dilate(barred, self._guard)[core].numpy(),
-        )
+        near = {'near_label': dilate(torch.from_numpy(given), NEAR_LABEL)[core].numpy()}
+        near['near_barred'] = dilate(barred, self._guard)[core].numpy()
+        return polygonize_block(added, block.core, probability=probability, **near)
 
     def _objects(self, mosaic: Mosaic, blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
         if self.options.min_area is None:
-            least = np.clip(self.small / 4, 4, 400)
+            least = np.clip(SMALL_SHARE * self.small, 4, 400)
         else:
-            whole = ground_area(GeoSeries(mosaic.outlines([mosaic.box]), crs=mosaic.crs))[0]
-            least = self.options.min_area / np.nan_to_num(whole / mosaic.box.area, nan=1)
+            least = self.options.min_area / (mosaic.pixel_area or 1)
         # Whole objects are simplified at once, and all wait as plain rows with WKB: many small,
         # lasting C objects between the network's buffers would fragment gigabytes of heap.
         finished: list[tuple] = []
@@ -154,7 +148,7 @@ class CandidateExtractor:
             files = shapely.STRtree(shapely.box(*np.array(mosaic.boxes).T))
             row, file = files.query_nearest(shapely.point_on_surface(polygons), all_matches=False)
             sources[row] = file
-        paths = np.array([str(scene.path) for scene in mosaic.scenes], object)
+        paths = np.array([scene.name for scene in mosaic.scenes], object)
         return rows.assign(geometry=transformed(polygons, mosaic.transform), source=paths[sources])
 
     def _tidy(self, rows: pd.DataFrame, least: float) -> pd.DataFrame:
@@ -171,13 +165,13 @@ class CandidateExtractor:
         outlines = pd.concat([to_mosaic_crs(part, self.first) for part in footprints(mosaics)])
         reach = self.first.pixel_size / 2
         row, _ = shapely.STRtree(outlines).query(rows['geometry'].to_numpy(), 'dwithin', reach)
-        return join(rows, np.bincount(row, minlength=len(rows)) > 1, reach, apart='grid')
+        return join(rows, np.bincount(row, minlength=len(rows)) > 1, reach, apart='mosaic')
 
     def _outside_labels(self, frame: GeoDataFrame) -> np.ndarray:
         """Cut the exact outlines of the given labels out of additions of their class."""
         polygons, given = frame.geometry.to_numpy().copy(), self.given.geometry.to_numpy()
         row, label = overlapping(frame, self.given, self.first.georeferenced)
-        same = frame['number'].to_numpy()[row] == self.given[CLASS_INDEX].to_numpy()[label]
+        same = frame[CLASS_INDEX].to_numpy()[row] == self.given[CLASS_INDEX].to_numpy()[label]
         row, label = row[same], label[same]
         while len(row):  # One label for each addition at a time.
             rows, first = np.unique(row, return_index=True)
@@ -188,12 +182,9 @@ class CandidateExtractor:
     def _score(self, frame: GeoDataFrame) -> pd.Series:
         """Mean probability, lowered for an object that is unusually small or hugs a label."""
         pixels = frame['pixels']
-        size = (pixels / (0.25 * min(self.typical, 10_000))).clip(upper=1)
-        return (
-            (frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels))
-            .clip(0, 1)
-            .round(6)
-        )
+        size = (pixels / (SMALL_SHARE * min(self.typical, 10_000))).clip(upper=1)
+        score = frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels)
+        return score.clip(0, 1).round(6)
 
 
 def _packed(rows: pd.DataFrame) -> Iterator[tuple]:

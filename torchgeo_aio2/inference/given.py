@@ -1,53 +1,63 @@
-"""The given labels as polygons, for the review file."""
+"""The given labels as polygons, for the search and the review file."""
 
-import numpy as np
 import pandas as pd
 from geopandas import GeoDataFrame
 
 from ..review.geopackage import LABEL_FIELDS
-from ..sources.geometry import transformed
-from ..sources.labelled import LabelledImagery
-from ..sources.legend import UNMAPPED
-from ..sources.mosaics import Mosaic
-from ..sources.polygons import concat_polygons, to_mosaic_crs
-from ..sources.vectors.labels import VectorLabels
+from ..review.inputs import ExportInputs
+from ..sources import CLASS_INDEX, UNMAPPED, LabelledImagery, Mosaic, concat_polygons, to_mosaic_crs
+from ..sources.geometry import repaired, transformed
+from ..sources.overlap import alike, covered, overlaps
 from ..sources.vectors.tables import free_names
 from .seams import join_seams, polygonize_block
 from .windows import BLOCK
 
-#: Holds each row's class until it is written as ``class_id`` and ``class_name``.
-CLASS_INDEX = '_number'
+
+def known_labels(inputs: ExportInputs, background: int | None) -> GeoDataFrame:
+    """Return the given labels, and the accepted additions that they lack, with their ``origin``.
+
+    Args:
+        inputs: The labels and verdicts.
+        background: The class of a mask that gets no polygons.
+    """
+    first, decided = inputs.mosaics[0], inputs.decided
+    own, *others = (given_polygons(imagery, first, background) for imagery in inputs.imagery_sets)
+    columns = ['geometry', CLASS_INDEX] + ['source'] * (not first.georeferenced)
+    labels = pd.concat([own, *(frame[columns] for frame in others)], ignore_index=True)
+    labels = labels.assign(origin='given')
+    if decided is not None:
+        accepted = decided[decided['verdict'] == 'accept'][columns].assign(origin='accepted')
+        pairs = overlaps(accepted, repaired(labels), first.georeferenced)
+        pairs = pairs[alike(pairs, accepted[CLASS_INDEX], labels[CLASS_INDEX])]
+        labels = pd.concat([labels, accepted[~covered(pairs, len(accepted))]], ignore_index=True)
+    labels.attrs = {'map_rows': len(own)}
+    return labels
 
 
 def given_polygons(imagery: LabelledImagery, first: Mosaic, background: int | None) -> GeoDataFrame:
-    """Return a ground's labels in the first grid's CRS: the user's features, or traced masks."""
-    labels = imagery.labels
-    assert labels is not None
-    if isinstance(labels, VectorLabels):
-        frame = labels.polygons(None)
-        numbers = labels.classify(frame)
-        names = free_names(frame.columns.drop('geometry'), (*LABEL_FIELDS, CLASS_INDEX))
-        frame = frame.rename(columns=names)
-        return to_mosaic_crs(frame.assign(**{CLASS_INDEX: numbers}), first)
+    """Return labels as polygons: the user's features, or else polygonized masks.
+
+    Args:
+        imagery: The imagery that has them.
+        first: The mosaic whose CRS they get.
+        background: The class of a mask that gets no polygons.
+    """
+    if (features := imagery.labels.features()) is not None:
+        names = free_names(features.columns.drop('geometry'), LABEL_FIELDS)
+        return to_mosaic_crs(features.rename(columns=names), first)
     parts, classes = [], []
     for mosaic in imagery.mosaics:
-        blocks = []
-        for cell in mosaic.cells(BLOCK):
-            mask = labels.read(mosaic, cell)
-            blocks.append(
-                polygonize_block((mask + 1) * ((mask < UNMAPPED) & (mask != background)), cell)
-            )
-        objects = join_seams(blocks)
+        masks = ((imagery.labels.read(mosaic, cell), cell) for cell in mosaic.cells(BLOCK))
+        codes = (((m + 1) * ((m < UNMAPPED) & (m != background)), cell) for m, cell in masks)
+        objects = join_seams([polygonize_block(*block) for block in codes])
         parts.append((mosaic, transformed(objects['geometry'].to_numpy(), mosaic.transform)))
-        classes.append(objects['number'].to_numpy())
-    frame = concat_polygons(parts, first).assign(**{CLASS_INDEX: np.concatenate(classes)})
+        classes += objects[CLASS_INDEX].tolist()
+    frame = concat_polygons(parts, first).assign(**{CLASS_INDEX: classes})
     return frame.drop(columns='source') if first.georeferenced else frame
 
 
-def with_class(frame: GeoDataFrame, numbers: pd.Series, classes: list[dict]) -> GeoDataFrame:
-    """Add ``class_id`` and ``class_name``; both are null for ignored features."""
-    table = pd.DataFrame(classes)
-    return frame.assign(
-        class_id=numbers.map(table['id']).astype('Int32'),
-        class_name=numbers.map(table['name']).astype('string'),
-    )
+def with_class(frame: GeoDataFrame, classes: list[dict]) -> GeoDataFrame:
+    """Add ``class_id`` and ``class_name`` from a table of classes; null for ignored features."""
+    table, index = pd.DataFrame(classes), frame[CLASS_INDEX]
+    ids, names = index.map(table['id']).astype('Int32'), index.map(table['name']).astype('string')
+    return frame.assign(class_id=ids, class_name=names)

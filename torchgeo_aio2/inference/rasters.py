@@ -1,6 +1,5 @@
 """Class and probability rasters, as Cloud Optimized GeoTIFFs."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,20 +11,19 @@ from typing import Any
 import numpy as np
 import rasterio
 import rasterio.shutil
-from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
-from rasterio.io import DatasetWriter
+from geopandas import GeoDataFrame
 
-from ..files import atomic, free_name
+from ..files import atomic, numbered_name
 from ..models.networks import CLASSES
-from ..sources.labelled import LabelledImagery
-from ..sources.legend import IGNORE, UNMAPPED
-from ..sources.mosaics import Mosaic
-from ..sources.polygons import PolygonIndex
-from ..sources.rasters import small_block_cache
+from ..sources import CLASS_INDEX, IGNORE, UNMAPPED, LabelledImagery, Mosaic, PolygonIndex
+from ..sources.rasters import small_block_cache, with_sidecars
 from .windows import BLOCK, SlidingWindow
 
 #: The tag in which a raster records the imagery that it was made from.
 SOURCE_TAG = 'AIO2_SOURCE'
+DRAFT = {'tiled': True, 'sparse_ok': True, 'bigtiff': 'yes', 'compress': 'zstd', 'zstd_level': 1}
+COG = {'compress': 'deflate', 'level': 1, 'predictor': 'yes', 'bigtiff': 'if_safer'}
+COG |= {'num_threads': 'all_cpus'}
 
 
 def stems(mosaics: Sequence[Mosaic]) -> list[str]:
@@ -48,61 +46,26 @@ def _prediction_paths(folder: Path, stem: str, mosaic: Mosaic) -> list[Path]:
         return [folder / f'{name}_{kind}.tif' for kind in ('classes', 'probabilities')]
 
     def is_ours(path: Path) -> bool:
-        with (
-            suppress(RasterioIOError),
-            warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning),
-            rasterio.open(path) as raster,
-        ):
+        with suppress(OSError), with_sidecars(), rasterio.open(path) as raster:
             return raster.tags().get(SOURCE_TAG) == _source(mosaic)
         return False
 
-    return paths(free_name(stem, lambda n: all(is_ours(p) or not p.exists() for p in paths(n))))
+    return paths(numbered_name(stem, lambda n: all(is_ours(p) or not p.exists() for p in paths(n))))
 
 
 @contextmanager
-def _cog(
-    path: Path, mosaic: Mosaic, count: int, dtype: Any, nodata: float
-) -> Iterator[DatasetWriter]:
+def _cog(path: Path, mosaic: Mosaic, count: int, dtype: Any, nodata: float) -> Iterator[Any]:
     """Give a raster to fill in any order; GDAL can make a COG only as a copy."""
-    place = {'crs': mosaic.crs, 'transform': mosaic.transform} if mosaic.georeferenced else {}
     height, width = mosaic.box.shape
-    with (
-        atomic(path) as final,
-        small_block_cache(),
-        warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning),
-    ):
+    profile = {'width': width, 'height': height, 'count': count, 'dtype': dtype, 'nodata': nodata}
+    profile |= {'crs': mosaic.crs, 'transform': mosaic.transform} if mosaic.georeferenced else {}
+    resampling = 'average' if np.dtype(dtype).kind == 'f' else 'nearest'
+    with atomic(path) as final, small_block_cache(), with_sidecars():
         draft = final.with_suffix('.draft')
-        with rasterio.open(
-            draft,
-            'w',
-            'GTiff',
-            width,
-            height,
-            count,
-            dtype=dtype,
-            nodata=nodata,
-            **place,
-            tiled=True,
-            sparse_ok=True,
-            bigtiff='yes',
-            compress='zstd',
-            zstd_level=1,
-        ) as raster:
+        with rasterio.open(draft, 'w', 'GTiff', **profile, **DRAFT) as raster:
             raster.update_tags(**{SOURCE_TAG: _source(mosaic)})
             yield raster
-        # The `torchgeo` command hides sidecar files, and the draft's may hold its CRS.
-        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN='TRUE'):
-            rasterio.shutil.copy(
-                draft,
-                final,
-                driver='COG',
-                compress='deflate',
-                level=1,
-                predictor='yes',
-                resampling='average' if np.dtype(dtype).kind == 'f' else 'nearest',
-                bigtiff='if_safer',
-                num_threads='all_cpus',
-            )
+        rasterio.shutil.copy(draft, final, driver='COG', resampling=resampling, **COG)
 
 
 def _codes(classes: list[dict[str, Any]]) -> tuple[np.ndarray, int]:
@@ -118,9 +81,9 @@ def write_predictions(window: SlidingWindow, imagery: LabelledImagery, folder: P
     mosaics, classes, blocks = imagery.mosaics, window.predictor.classes, window.blocks(imagery)
     binary = window.predictor.channels[CLASSES] == 1
     (codes, nodata), names, shown = _codes(classes), stems(mosaics), classes[int(binary) :]
-    for number, own in groupby(blocks, lambda block: block.mosaic):
-        mosaic = mosaics[number]
-        written += _prediction_paths(folder, names[number], mosaic)
+    for index, own in groupby(blocks, lambda block: block.mosaic_index):
+        mosaic = mosaics[index]
+        written += _prediction_paths(folder, names[index], mosaic)
         with (
             _cog(written[-2], mosaic, 1, codes.dtype, nodata) as hard,
             _cog(written[-1], mosaic, len(shown), 'float32', np.nan) as soft,
@@ -136,19 +99,17 @@ def write_predictions(window: SlidingWindow, imagery: LabelledImagery, folder: P
 
 
 def write_corrected_masks(
-    imagery_sets: Sequence[LabelledImagery],
-    additions: PolygonIndex,
-    classes: list[dict[str, Any]],
-    folder: Path,
+    imagery_sets: list[LabelledImagery], additions: GeoDataFrame, classes: list[dict], folder: Path
 ) -> None:
     """Write each mosaic's labels with the additions laid over them, as ``<name>.tif``."""
     codes, nodata = _codes(classes)
+    polygons = PolygonIndex(additions, additions[CLASS_INDEX].to_numpy())
     names = iter(stems([mosaic for imagery in imagery_sets for mosaic in imagery.mosaics]))
     for imagery in imagery_sets:
-        for number, mosaic in enumerate(imagery.mosaics):
+        for index, mosaic in enumerate(imagery.mosaics):
             with _cog(folder / f'{next(names)}.tif', mosaic, 1, codes.dtype, nodata) as raster:
                 for cell in mosaic.cells(BLOCK):
-                    _, valid, mask, _ = imagery.read(number, cell)
-                    added = additions.rasterize(mosaic, cell, UNMAPPED)
+                    _, valid, mask, _ = imagery.read(index, cell)
+                    added = polygons.rasterize(mosaic, cell, UNMAPPED)
                     mask = np.where(valid, np.where(added == UNMAPPED, mask, added), IGNORE)
                     raster.write(codes[mask], 1, window=cell.window(mosaic.box))

@@ -7,7 +7,7 @@ import torch
 from geopandas import GeoDataFrame
 
 from ..methods.components import label_components
-from ..sources.boxes import Box
+from ..sources import CLASS_INDEX, Box
 from ..sources.geometry import groups, polygonize, touching
 
 
@@ -15,7 +15,7 @@ def polygonize_block(codes: np.ndarray, core: Box, **sums: np.ndarray) -> pd.Dat
     """Outline the 8-connected areas of equal non-zero code in a block.
 
     Returns:
-        A row for each: ``geometry`` in the grid's pixels, ``number`` (the code less 1),
+        A row for each: ``geometry`` in the grid's pixels, ``CLASS_INDEX`` (the code less 1),
         ``pixels``, the total of each of *sums* over it, and whether it is ``on_edge``.
     """
     labelled, count = label_components(torch.from_numpy(np.ascontiguousarray(codes)))
@@ -27,16 +27,10 @@ def polygonize_block(codes: np.ndarray, core: Box, **sums: np.ndarray) -> pd.Dat
     owner = ids.ravel()[where] - 1
     numbers = np.zeros(count, int)
     numbers[owner] = codes.ravel()[where] - 1
-    totals = {name: np.bincount(owner, v.ravel()[where], count) for name, v in sums.items()}
-    return pd.DataFrame(
-        {
-            'geometry': polygons,
-            'number': numbers,
-            'pixels': np.bincount(owner, minlength=count),
-            **totals,
-            'on_edge': (shapely.bounds(polygons) == np.array(core)).any(1),
-        }
-    )
+    totals: dict = {name: np.bincount(owner, v.ravel()[where], count) for name, v in sums.items()}
+    totals['pixels'] = np.bincount(owner, minlength=count)
+    on_edge = (shapely.bounds(polygons) == np.array(core)).any(1)
+    return pd.DataFrame({'geometry': polygons, CLASS_INDEX: numbers, **totals, 'on_edge': on_edge})
 
 
 def join(
@@ -45,7 +39,7 @@ def join(
     """Unite the candidate pieces of one class that touch, and add up their sums.
 
     Args:
-        pieces: Rows with ``geometry``, ``number`` and columns of sums.
+        pieces: Rows with ``geometry``, ``CLASS_INDEX`` and columns of sums.
         candidates: Marks the rows that may have to be united.
         distance: How near is touching.
         apart: A column in which two pieces must differ to be united.
@@ -55,11 +49,11 @@ def join(
         return pieces
     polygons = loose['geometry'].to_numpy()
     a, b = pairs = touching(polygons, distance)
-    linked = loose['number'].to_numpy()[a] == loose['number'].to_numpy()[b]
+    linked = loose[CLASS_INDEX].to_numpy()[a] == loose[CLASS_INDEX].to_numpy()[b]
     if apart:
         linked &= loose[apart].to_numpy()[a] != loose[apart].to_numpy()[b]
     group = groups(pairs[:, linked], len(loose))
-    labels = {'number', 'source', apart}
+    labels = {CLASS_INDEX, 'source', apart}
     how = {name: 'first' if name in labels else 'sum' for name in loose.columns.drop('geometry')}
     united = GeoDataFrame(loose, geometry='geometry').dissolve(group, how)
     return pd.concat([pieces[~candidates], pd.DataFrame(united)], ignore_index=True)

@@ -10,12 +10,10 @@ import torch
 from torch import Tensor, distributed
 from tqdm import tqdm
 
-from ..data.adapters import Data
 from ..data.process import world_and_rank
 from ..errors import InputError
 from ..models.predictor import Predictor
-from ..sources.boxes import Box
-from ..sources.labelled import LabelledImagery
+from ..sources import Box, LabelledImagery
 
 BLOCK = 1024
 #: Tiles that a later block needs again are kept up to this many bytes.
@@ -26,14 +24,14 @@ class PredictedBlock(NamedTuple):
     """A square of a grid, with the predictions on it and on a margin around it.
 
     Attributes:
-        mosaic: The grid's number.
+        mosaic_index: Which mosaic.
         core: The square.
         box: The square with its margin.
         scores: Probabilities on *box*, ``(C, H, W)``; 0 where there is no imagery.
         valid: Where in *box* there is imagery.
     """
 
-    mosaic: int
+    mosaic_index: int
     core: Box
     box: Box
     scores: Tensor
@@ -66,9 +64,7 @@ class SlidingWindow:
     ) -> Iterator[PredictedBlock]:
         """Yield all blocks of a ground. Ranks share the work, and only the first gets results."""
         world, rank = world_and_rank()
-        cells = [
-            (n, cell) for n, mosaic in enumerate(imagery.mosaics) for cell in mosaic.cells(BLOCK)
-        ]
+        cells = [(i, cell) for i, m in enumerate(imagery.mosaics) for cell in m.cells(BLOCK)]
         kept: dict[tuple[int, Box], np.ndarray] = {}
         with tqdm(desc=title, total=len(cells), unit='block', disable=rank > 0) as bar:
             for turn in batched(cells, world):
@@ -81,26 +77,17 @@ class SlidingWindow:
                 bar.update(len(turn))
 
     def _block(
-        self,
-        imagery: LabelledImagery,
-        number: int,
-        core: Box,
-        margin: int,
-        kept: dict[tuple[int, Box], np.ndarray],
+        self, imagery: LabelledImagery, index: int, core: Box, margin: int, kept: dict
     ) -> PredictedBlock:
-        mosaic, box = imagery.mosaics[number], core.grown(margin)
+        mosaic, box = imagery.mosaics[index], core.grown(margin)
         ys = self._starts(box.y0, box.y1, mosaic.box.y1, self.shape[0])
         xs = self._starts(box.x0, box.x1, mosaic.box.x1, self.shape[1])
         tiles = [Box.at(x, y, self.shape) for y in ys for x in xs]
-        whole = Box(
-            min(xs[0], box.x0),
-            min(ys[0], box.y0),
-            max(tiles[-1].x1, box.x1),
-            max(tiles[-1].y1, box.y1),
-        )
-        image, valid = imagery.read_image(number, whole)
+        corner = min(xs[0], box.x0), min(ys[0], box.y0)
+        whole = Box(*corner, max(tiles[-1].x1, box.x1), max(tiles[-1].y1, box.y1))
+        image, valid = imagery.read_image(index, whole)
         tiles = [tile for tile in tiles if valid[(tile & box).within(whole)].any()]
-        for batch in batched([t for t in tiles if (number, t) not in kept], self.batch_size):
+        for batch in batched([t for t in tiles if (index, t) not in kept], self.batch_size):
             images = np.stack([image[t.within(whole)] for t in batch]).astype(np.float32)
             valids = np.stack([valid[t.within(whole)] for t in batch])
             scores = self.predictor(torch.from_numpy(images), torch.from_numpy(valids)).cpu()
@@ -109,9 +96,7 @@ class SlidingWindow:
                     'The network has diverged: it predicts NaN. Use an earlier checkpoint.'
                 )
             # As NumPy copies: torch's aligned blocks, held this long, fragment the heap.
-            kept.update(
-                {(number, t): np.array(s) for t, s in zip(batch, scores.numpy(), strict=True)}
-            )
+            kept |= {(index, t): np.array(s) for t, s in zip(batch, scores.numpy(), strict=True)}
 
         scores, total = torch.zeros(self.num_classes, *box.shape), torch.zeros(box.shape)
         ramps = [torch.arange(1.0, side + 1) for side in self.shape]
@@ -121,34 +106,18 @@ class SlidingWindow:
             here, there = (tile & box).within(box), (tile & box).within(tile)
             total[here] += weights[there]
             # A running mean, unlike a sum and a division, leaves equal values exactly equal.
-            scores[here].lerp_(
-                torch.from_numpy(kept[number, tile][there]), weights[there] / total[here]
-            )
+            own = torch.from_numpy(kept[index, tile][there])
+            scores[here].lerp_(own, weights[there] / total[here])
             if tile.x1 <= core.x1 - margin and tile.y1 <= core.y1 - margin:
-                del kept[number, tile]
+                del kept[index, tile]
         capacity = KEPT_BYTES // (4 * self.num_classes * weights.numel())
-        for key in [k for k in kept if k[0] != number or k[1].y1 <= box.y0] or list(kept)[
-            capacity:
-        ]:
+        past = [key for key in kept if key[0] != index or key[1].y1 <= box.y0]
+        for key in past or list(kept)[capacity:]:
             del kept[key]
         valid = valid[box.within(whole)].copy()
-        return PredictedBlock(number, core, box, scores.mul_(torch.from_numpy(valid)), valid)
+        return PredictedBlock(index, core, box, scores.mul_(torch.from_numpy(valid)), valid)
 
     def _starts(self, low: int, high: int, size: int, side: int) -> list[int]:
         """List where the tiles that reach into a span start; the last ends with the grid."""
         stride, last = max(1, side - int(self.overlap * side)), max(0, size - side)
         return [start for start in (*range(0, last, stride), last) if low - side < start < high]
-
-
-def check_overlap(overlap: float) -> float:
-    """Refuse an overlap that is no usable share of a tile."""
-    if not 0 <= overlap <= 0.75:
-        raise InputError(f'overlap={overlap} must be from 0 to 0.75.')
-    return overlap
-
-
-def sliding_window(predictor: Predictor, data: Data, overlap: float) -> SlidingWindow:
-    """Run a Predictor with a data module's patch and batch size."""
-    if not (data.is_raw or predictor.profile.raw):  # The module may do more than subtract a mean.
-        predictor.normalise = data.normalise  # type: ignore[union-attr]
-    return SlidingWindow(predictor, data.shape, data.batch_size, overlap)

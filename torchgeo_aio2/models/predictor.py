@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from ..data.profile import DataProfile
 from ..errors import InputError
-from ..methods.aio2.calibration import Calibration
+from ..methods.aio2 import Calibration
 from ..methods.losses import probabilities
 from .checkpoints import class_table, load_checkpoint, own_state, task_arguments
 from .networks import CLASSES, make_network, normalise, size_multiple, split_outputs

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from affine import Affine
 
 from ..files import portable_path
-from ..sources.mosaics import Mosaic
+from ..sources import Mosaic
 from .qgis import Imagery
 from .templates import render
 
@@ -30,7 +31,7 @@ def write_mosaics(mosaics: Sequence[Mosaic], folder: Path, home: Path, stem: str
 
 def _vrt(mosaics: list[Mosaic], shown: int, home: Path) -> str:
     finest = min(mosaics, key=lambda mosaic: mosaic.pixel_size)
-    layout = [
+    layout: list[tuple[Any, np.ndarray]] = [
         (scene, np.array(~finest.transform @ mosaic.transform @ np.reshape(box, (2, 2)).T).round(4))
         for mosaic in reversed(mosaics)
         for scene, box in zip(reversed(mosaic.scenes), reversed(mosaic.boxes), strict=True)
@@ -41,23 +42,11 @@ def _vrt(mosaics: list[Mosaic], shown: int, home: Path) -> str:
     for scene, ((x0, x1), (y0, y1)) in layout:
         files = [(path, band) for path, numbers in scene.parts for band in numbers]
         for sources, (path, band) in zip(bands, files, strict=False):
-            sources.append(
-                {
-                    'path': portable_path(path, home).as_posix(),
-                    'band': band,
-                    'shape': scene.georeference.shape,
-                    'masked': not scene.alpha_is_data,
-                    'x': x0 - low[0],
-                    'y': y0 - low[1],
-                    'width': x1 - x0,
-                    'height': y1 - y0,
-                }
-            )
-    width, height = (high - low).astype(int)
+            file = {'path': portable_path(path, home).as_posix(), 'band': band, 'scene': scene}
+            sources.append(file | {'x': x0 - low[0], 'y': y0 - low[1], 'size': (x1 - x0, y1 - y0)})
+    size = (high - low).astype(int)
     transform = finest.transform @ Affine.translation(*low.tolist())
-    return render(
-        'mosaic.vrt', width=width, height=height, crs=finest.crs, transform=transform, bands=bands
-    )
+    return render('mosaic.vrt', size=size, crs=finest.crs, transform=transform, bands=bands)
 
 
 def _ranges(mosaics: list[Mosaic], shown: int) -> list[tuple[float, float]]:

@@ -14,7 +14,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from ..errors import InputError
 from ..files import existing
-from ..sources.vectors.writing import write_geopackage_layer
+from ..sources.vectors.gdal import write_geopackage_layer
 
 FORMAT_VERSION = 1
 VERDICTS = ('pending', 'accept', 'reject', 'unsure')

@@ -1,6 +1,7 @@
 """Recognising the objects of earlier rounds."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2s
 from pathlib import Path
 
@@ -9,48 +10,55 @@ import pandas as pd
 import shapely
 from geopandas import GeoDataFrame
 
-from ..sources.geometry import polygonal
-from ..sources.mosaics import Mosaic
-from ..sources.overlap import SAME_OBJECT, alike, on_images, overlaps
-from ..sources.polygons import to_mosaic_crs
+from ..errors import InputError
+from ..sources import Mosaic, to_mosaic_crs
+from ..sources.geometry import repaired
+from ..sources.overlap import alike, on_images, overlaps
+from ..tuning import FRINGE_SHARE, SAME_OBJECT
+from .geopackage import earlier_rounds, read_table
+from .rounds import find_series
+
+log = logging.getLogger(__name__)
 
 
 def onto_mosaics(rows: GeoDataFrame, mosaics: Sequence[Mosaic]) -> GeoDataFrame:
     """Bring an earlier round's rows into today's CRS or, in pixel space, to today's files."""
-    rows = rows.set_geometry(polygonal(rows.geometry.to_numpy()), crs=rows.crs)
+    rows = repaired(rows)
     if mosaics[0].georeferenced:
         return to_mosaic_crs(rows, mosaics[0])
-    sources = on_images(rows['source'], (str(mosaic.scenes[0].path) for mosaic in mosaics))
+    sources = on_images(rows['source'], (mosaic.name for mosaic in mosaics))
     return rows.assign(source=sources).dropna(subset='source')
 
 
 def without_rejected(
-    additions: GeoDataFrame, rejected: GeoDataFrame, georeferenced: bool
+    additions: GeoDataFrame, decided: GeoDataFrame | None, georeferenced: bool
 ) -> GeoDataFrame:
     """Drop the fringe that is left where a rejected object is now predicted a little larger."""
+    if decided is None:
+        return additions
+    rejected = decided[decided['verdict'] == 'reject']
     outlines = rejected.geometry.to_numpy()
-    around = shapely.buffer(outlines, 0.3 * np.sqrt(shapely.area(outlines)), join_style='mitre')
+    margins = FRINGE_SHARE * np.sqrt(shapely.area(outlines))
+    around = shapely.buffer(outlines, margins, join_style='mitre')
     pairs = overlaps(additions, rejected.set_geometry(around), georeferenced)
     return additions.drop(additions.index[pairs['a'][pairs['of_a'] > 0.5].unique()])
 
 
-def uids(additions: GeoDataFrame, earlier: Sequence[GeoDataFrame], first: Mosaic) -> np.ndarray:
+def stable_uids(
+    additions: GeoDataFrame, mosaics: Sequence[Mosaic], directory: Path, reviews: Sequence[str]
+) -> np.ndarray:
     """Name each addition by its place, or as the latest round that showed it did."""
+    first = mosaics[0]
     centres = shapely.get_coordinates(shapely.centroid(additions.geometry.to_numpy()))
     cells = np.floor(centres / first.pixel_size + 1e-3).astype(int).tolist()
-    images = (
-        [''] * len(additions)
-        if first.georeferenced
-        else [Path(s).name for s in additions['source']]
-    )
-    keys = pd.Series(
-        map(str, zip(additions['class_name'], images, cells, strict=True)), dtype=object
-    )
+    images = ['' if first.georeferenced else Path(name).name for name in additions['source']]
+    places = zip(additions['class_name'], images, cells, strict=True)
+    keys = pd.Series(map(str, places), dtype=object)
     keys += keys.groupby(keys).cumcount().astype(str).astype(object)
     names = np.array([blake2s(key.encode(), digest_size=8).hexdigest() for key in keys], object)
     own = names.copy()
-    for rows in earlier:
-        rows = rows.dropna(subset='uid')
+    paths = [*earlier_rounds(directory), *(own.path for own in find_series(reviews).rounds)]
+    for rows in _named_additions(dict.fromkeys(paths), mosaics):
         pairs = overlaps(additions, rows, first.georeferenced)
         same = alike(pairs, additions['class_name'], rows['class_name'])
         pairs = pairs.assign(uid=rows['uid'].to_numpy()[pairs['b']])
@@ -60,3 +68,14 @@ def uids(additions: GeoDataFrame, earlier: Sequence[GeoDataFrame], first: Mosaic
         names[taken] = [name[::-1] for name in own[taken]]  # Any other name will do.
         names[pairs['a']] = pairs['uid']
     return names
+
+
+def _named_additions(paths: Iterable[Path], mosaics: Sequence[Mosaic]) -> Iterator[GeoDataFrame]:
+    for path in paths:
+        try:
+            rows = read_table(path, 'additions', columns=['uid', 'class_name', 'source'])
+        except InputError as error:
+            log.warning(f'No uids are taken from {path}: {error}')
+            continue
+        if len(rows.columns) == 4 and (rows.crs is None) == (mosaics[0].crs is None):
+            yield onto_mosaics(rows, mosaics).dropna(subset='uid')

@@ -2,41 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from geopandas import GeoDataFrame
 
-from ..sources.labelled import LabelledImagery
-from ..sources.mosaics import Mosaic
-from ..sources.vectors.copying import check_readable
-from ..sources.vectors.labels import VectorLabels
+from ..sources import LabelledImagery, Mosaic
+from .identity import onto_mosaics
 
 
 @dataclass
 class ExportInputs:
-    """What a round is about.
+    """The imagery, labels and verdicts of a round.
 
     Attributes:
-        imagery_sets: The imagery and labels to search.
+        imagery_sets: The imagery to search, with its labels. The first set's labels are the map.
         backdrop: The imagery as files, for QGIS.
-        classes: The ``id``, ``name`` and label ``value`` of each class.
         reviews: The review files whose verdicts count.
-        decided: Their accepted and rejected additions, with the class in ``number``.
+        decided: Their accepted and rejected additions, with the class in ``CLASS_INDEX``.
+        mosaics: Those of all sets. Results are in the first one's CRS.
     """
 
     imagery_sets: list[LabelledImagery]
-    backdrop: Sequence[Mosaic]
-    classes: list[dict[str, Any]]
+    backdrop: Sequence[Mosaic] = ()
     reviews: Sequence[str] = ()
     decided: GeoDataFrame | None = None
 
     def __post_init__(self) -> None:
-        # Training reads only the outlines and classes; an export and a merge read everything.
-        for imagery in self.imagery_sets:
-            if isinstance(imagery.labels, VectorLabels):
-                check_readable(imagery.labels.layer)
-
-    @property
-    def mosaics(self) -> list[Mosaic]:
-        """All grids; results are in the first one's CRS."""
-        return [mosaic for imagery in self.imagery_sets for mosaic in imagery.mosaics]
+        self.mosaics = [mosaic for imagery in self.imagery_sets for mosaic in imagery.mosaics]
+        if self.decided is not None:
+            self.decided = onto_mosaics(self.decided, self.mosaics)

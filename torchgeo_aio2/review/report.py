@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..completeness import labelled_share
 from ..errors import InputError
 from ..files import atomic, existing
 from .geopackage import VERDICTS, read_run, round_number
@@ -21,29 +22,18 @@ def data_uri(image: io.BytesIO, kind: str) -> str:
     return f'data:image/{kind};base64,{base64.b64encode(image.getvalue()).decode()}'
 
 
-def completeness(labelled: int, found: int, added: int) -> float | None:
-    """Estimate the share of a class's area that the labels hold.
-
-    The model is taken to find the same share of the missing area as of the labelled area.
-    """
-    return found / (found + added) if labelled and found > 0.1 * labelled else None
-
-
 def report_page(name: str, run: dict[str, Any], additions: pd.DataFrame) -> str:
     """Describe a review file, given its ``run`` row and its additions."""
     rows = []
     for row in (row for row in run['classes'] if row['corrected']):
         own = additions[additions['class_id'] == row['id']]
         counts = own['verdict'].value_counts()
-        rows.append(
-            {
-                'name': row['name'],
-                'additions': len(own),
-                'area': own['area_m2'].sum() if run['coordinates'] == 'map' else None,
-                'verdicts': [counts.get(verdict, 0) for verdict in VERDICTS],
-                'completeness': completeness(*row['pixels']),
-            }
-        )
+        labelled, found, added = row['pixels']
+        # A network that finds next to none of the labels says nothing about what they lack.
+        share = labelled_share(found, added) if found > 0.1 * labelled else None
+        area = own['area_m2'].sum() if run['coordinates'] == 'map' else None
+        cells = {'name': row['name'], 'additions': len(own), 'area': area, 'completeness': share}
+        rows.append(cells | {'verdicts': [counts.get(verdict, 0) for verdict in VERDICTS]})
     pictured = additions[additions['uid'].isin(run['thumbnails'])].drop_duplicates('uid')
     top = pictured.sort_values('score', ascending=False).to_dict('records')
     curve = _curve(run['training']) if run['training']['curve'] else None
@@ -76,15 +66,19 @@ def write_report(where: str | Path) -> Path:
     path = existing(where, 'RUN_DIR')
     if path.is_dir():
         visible = (p for p in path.rglob('corrections*.gpkg') if '.partial-' not in p.parent.name)
-        found = sorted(
-            filter(round_number, visible), key=lambda p: (round_number(p), p.stat().st_mtime)
-        )
+        rounds = filter(round_number, visible)
+        found = sorted(rounds, key=lambda p: (round_number(p), p.stat().st_mtime))
         if not found:
             raise InputError(
                 f'{where} holds no corrections.gpkg. Run `torchgeo-aio2 export` first.'
             )
         path = found[-1]
-    page = report_page(path.name, read_run(path), read_review(path))
-    with atomic(path.with_suffix('.html')) as partial:
+    page, target = (
+        report_page(path.name, read_run(path), read_review(path)),
+        path.with_suffix('.html'),
+    )
+    if target.exists() and b': what the map lacks</title>' not in target.read_bytes():
+        raise InputError(f'{target} is no report, and is never replaced. Rename it.')
+    with atomic(target) as partial:
         partial.write_text(page, encoding='utf-8')
-    return path.with_suffix('.html')
+    return target

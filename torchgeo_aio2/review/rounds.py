@@ -116,9 +116,8 @@ class Series:
 
 def find_series(paths: Sequence[str | Path]) -> Series:
     """Collect some rounds, those that they were trained on, and their like in the same folders."""
-    rounds = [
-        Round.open(path) for path in {Path(p).expanduser().resolve(): p for p in paths}.values()
-    ]
+    distinct = {Path(path).expanduser().resolve(): path for path in paths}
+    rounds = [Round.open(path) for path in distinct.values()]
     folders: dict[Path, list[Round]] = {}
     gone = []
     for current in rounds:  # The list grows meanwhile.

@@ -8,11 +8,9 @@ import shapely
 from geopandas import GeoDataFrame
 from PIL import Image, ImageDraw
 
-from ..data.plot import to_rgb
-from ..sources.boxes import Box
+from ..sources import Box, Mosaic, to_mosaic_crs
 from ..sources.geometry import transformed
-from ..sources.mosaics import Mosaic
-from ..sources.polygons import to_mosaic_crs
+from ..sources.rasters import to_rgb
 from .report import data_uri
 
 COUNT, SIDE = 24, 160
@@ -23,7 +21,7 @@ def thumbnails(additions: GeoDataFrame, mosaics: Sequence[Mosaic]) -> dict[str, 
     homes: dict[str, list[Mosaic]] = {}
     for mosaic in mosaics:
         for scene in mosaic.scenes:
-            homes.setdefault(str(scene.path), []).append(mosaic)
+            homes.setdefault(scene.name, []).append(mosaic)
     pictures = {}
     for i, (uid, source) in enumerate(additions[['uid', 'source']].head(COUNT).to_numpy()):
         for mosaic in homes[source]:

@@ -10,9 +10,10 @@ import shapely
 from geopandas import GeoDataFrame, GeoSeries
 
 from ..errors import InputError, listing
+from ..sources import key
 from ..sources.geometry import polygonal
-from ..sources.legend import key
-from ..sources.overlap import SAME_OBJECT, alike, covered, on_images, overlaps
+from ..sources.overlap import alike, covered, on_images, overlaps
+from ..tuning import SAME_OBJECT
 from .geopackage import VERDICTS, read_run, read_table
 from .rounds import Round, Series, reference
 
@@ -72,11 +73,8 @@ def _class_of(class_id: Any, name: Any, run: dict[str, Any], row: str) -> dict[s
     if key(class_id) is None and key(name) is None:
         matches = [c for c in classes if c['corrected']]
     else:
-        matches = [
-            c
-            for c in classes
-            if key(class_id) in (None, c['id']) and key(name) in (None, key(c['name']))
-        ]
+        matches = [c for c in classes if key(class_id) in (None, c['id'])]
+        matches = [c for c in matches if key(name) in (None, key(c['name']))]
     if len(matches) != 1:
         choices = listing(f'{c["id"]} {c["name"]}' for c in classes)
         raise InputError(
@@ -119,11 +117,8 @@ def decide(series: Series, like: Round | None = None) -> GeoDataFrame:
     images = dict.fromkeys(like.run['inputs']['images'])
     for _, rows in sorted(rounds, key=lambda pair: pair[0]):
         rows = rows.reindex(columns=kept.columns).astype(dict.fromkeys([*FIELDS, 'round'], object))
-        kept = _overruled(
-            kept,
-            _comparable(rows, kept.crs, None if like.georeferenced else images),
-            like.georeferenced,
-        )
+        rows = _comparable(rows, kept.crs, None if like.georeferenced else images)
+        kept = _overruled(kept, rows, like.georeferenced)
     return kept.sort_values('verdict', ascending=False, kind='stable', ignore_index=True)
 
 
@@ -158,9 +153,8 @@ def _overruled(old: GeoDataFrame, rows: GeoDataFrame, georeferenced: bool) -> Ge
 
     # Where a split leaves one half undecided, the verdict on the whole holds for that half.
     undecided = undecided[~covered(overlaps(undecided, new, georeferenced), len(undecided))]
-    halves = (
-        overlaps(undecided, old[replaced], georeferenced).query('of_a > 0.5').drop_duplicates('a')
-    )
+    halves = overlaps(undecided, old[replaced], georeferenced).query('of_a > 0.5')
+    halves = halves.drop_duplicates('a')
     spared = old[replaced].iloc[halves['b']]
     spared = spared.set_geometry(undecided.geometry.to_numpy()[halves['a']], crs=old.crs)
     return pd.concat([staying, spared, new], ignore_index=True)

@@ -1,1 +1,10 @@
 """Files to pixels and features: rasters, mosaics, vectors, masks and their legend. No torch."""
+
+from .boxes import Box
+from .labelled import LabelledImagery, LabelSource
+from .legend import CLASS_INDEX, IGNORE, UNMAPPED, Legend, key
+from .masks import MaskLabels
+from .mosaics import Mosaic, footprints, make_mosaics
+from .polygons import PolygonIndex, concat_polygons, file_outlines, to_mosaic_crs
+from .scenes import ImageSource, Scene, find_scenes
+from .vectors.labels import VectorLabels

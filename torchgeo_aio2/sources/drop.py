@@ -1,22 +1,19 @@
 """Leaving objects out of complete labels, for experiments."""
 
 import os
-import shutil
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import shapely
-from rasterio.errors import NotGeoreferencedWarning
 from scipy import ndimage
 
 from ..errors import InputError
 from ..files import atomic, existing, find_rasters, refuse_existing
 from .geometry import groups, polygonize, touching, transformed
 from .legend import IGNORE, key
-from .rasters import NODATA, colour_code, colour_of, open_raster, palette, read_codes
+from .rasters import NODATA, colour_code, colour_of, open_raster, palette, read_codes, with_sidecars
 from .vectors.copying import copy_layer
 from .vectors.layer import Layer, is_vector
 from .vectors.tables import Changes, flat
@@ -121,22 +118,13 @@ def _drop_from_masks(
 
     single = Path(labels).expanduser().is_file()
     is_folder = Path(labels).expanduser().is_dir()
-    root = (
-        existing(labels, 'labels') if is_folder else os.path.commonpath([p.parent for p in paths])
-    )
+    common = os.path.commonpath([path.parent for path in paths])
+    root = existing(labels, 'labels') if is_folder else common
     with atomic(output) as partial:
         for path, a, b in zip(paths, starts[:-1], starts[1:], strict=True):
             erase = np.concatenate([[False], dropped[group[a:b]]])[objects(path)[0]]
-            _write_erased(
-                path,
-                partial if single else partial / path.relative_to(root),
-                erase,
-                fill,
-                by_colour,
-            )
-        if single:  # The sidecar holds a PNG's georeference.
-            for sidecar in partial.parent.glob('*.aux.xml'):
-                shutil.move(sidecar, output.parent)
+            target = partial if single else partial / path.relative_to(root)
+            _write_erased(path, target, erase, fill, by_colour)
     return int(dropped.sum()), len(dropped)
 
 
@@ -156,10 +144,7 @@ def _write_erased(path: Path, target: Path, erase: np.ndarray, fill: int, by_col
         target = target.with_suffix('.tif')
     target.parent.mkdir(parents=True, exist_ok=True)
     place = {'transform': None} if raster.transform.is_identity else {}
-    with (
-        warnings.catch_warnings(action='ignore', category=NotGeoreferencedWarning),
-        rasterio.open(target, 'w', **raster.meta | lossless | place) as copy,
-    ):
+    with with_sidecars(), rasterio.open(target, 'w', **raster.meta | lossless | place) as copy:
         if colormap is not None:
             copy.write_colormap(1, colormap)
         copy.write(values)

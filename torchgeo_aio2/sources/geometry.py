@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import shapely
 from affine import Affine
-from geopandas import GeoSeries
+from geopandas import GeoDataFrame, GeoSeries
 from pyproj import CRS
 from rasterio import features
 from scipy.sparse import coo_array
@@ -31,6 +31,11 @@ def polygonal(geometries: np.ndarray) -> np.ndarray:
     result[other] = shapely.buffer(result[other], 0)
     result[shapely.is_missing(result)] = shapely.Polygon()
     return result
+
+
+def repaired(frame: GeoDataFrame) -> GeoDataFrame:
+    """Apply :func:`polygonal` to a frame's geometry."""
+    return frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
 
 
 def rasterize(
@@ -75,11 +80,8 @@ def polygonize(ids: np.ndarray, corner: tuple[int, int] = (0, 0)) -> tuple[np.nd
             rings.append(len(points))
         shapes.append(len(rings) - 1)
         values.append(value)
-    polygons = shapely.from_ragged_array(
-        shapely.GeometryType.POLYGON,
-        np.array(points).reshape(-1, 2),
-        (np.array(rings), np.array(shapes)),
-    )
+    xy, offsets = np.array(points).reshape(-1, 2), (np.array(rings), np.array(shapes))
+    polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, xy, offsets)
     return polygons, np.array(values, dtype=int)
 
 

@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from geopandas import GeoDataFrame
 
 from .boxes import Box
-from .legend import IGNORE, UNMAPPED
-from .masks import MaskLabels
+from .legend import IGNORE, UNMAPPED, Legend
 from .mosaics import Mosaic
 from .polygons import PolygonIndex
-from .vectors.labels import VectorLabels
 
 #: Stands for a rejected addition among the classes of accepted ones.
 REJECTED = UNMAPPED
@@ -20,6 +19,33 @@ REJECTED = UNMAPPED
 CACHE_BYTES = 400 << 20
 
 Pair = tuple[np.ndarray, np.ndarray]
+
+
+class LabelSource:
+    """Labels of any origin. Subclass it and write :meth:`read`; by itself it labels nothing.
+
+    Attributes:
+        legend: The classes.
+        background: Whether mapped ground on which no label lies is class 0.
+    """
+
+    legend: Legend
+    background = False
+
+    def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
+        """Return the uint8 classes, ``IGNORE`` or ``UNMAPPED`` of a mosaic's window, ``(H, W)``."""
+        return np.full(box.shape, UNMAPPED, np.uint8)
+
+    def features(self) -> GeoDataFrame | None:
+        """Return vector labels, indexed by their ids, with attributes and ``CLASS_INDEX``."""
+        return None
+
+    def files(self) -> dict[str, list[dict]]:
+        """Describe the files, by the keys that a review file has for them."""
+        return {}
+
+    def check_exportable(self) -> None:
+        """Refuse now what only an export or a merge would read."""
 
 
 class Pixels(NamedTuple):
@@ -53,7 +79,7 @@ class LabelledImagery:
     """
 
     mosaics: Sequence[Mosaic]
-    labels: VectorLabels | MaskLabels | None = None
+    labels: LabelSource = field(default_factory=LabelSource)
     area: PolygonIndex | None = None
     complete: PolygonIndex | None = None
     verdicts: PolygonIndex | None = None
@@ -76,32 +102,30 @@ class LabelledImagery:
         """Return this ground for one pass that sees every label, inside *area* or not."""
         return replace(self, clip_to_area=False, single_pass=True)
 
-    def read(self, number: int, box: Box) -> Pixels:
+    def read(self, index: int, box: Box) -> Pixels:
         """Read a window of a grid."""
-        return Pixels(*self.read_image(number, box), *self.read_labels(number, box))
+        return Pixels(*self.read_image(index, box), *self.read_labels(index, box))
 
-    def read_image(self, number: int, box: Box) -> Pair:
+    def read_image(self, index: int, box: Box) -> Pair:
         """Return a window's ``image`` and ``valid``."""
-        read = self.mosaics[number].read
-        return self._cells('image', number, read)(box) if self.keeps_images else read(box)
+        read = self.mosaics[index].read
+        return self._cells('image', index, read)(box) if self.keeps_images else read(box)
 
-    def read_labels(self, number: int, box: Box) -> Pair:
+    def read_labels(self, index: int, box: Box) -> Pair:
         """Return a window's ``mask`` and ``fixed``."""
-        read = partial(self._compose, self.mosaics[number])
-        return self._cells('labels', number, read)(box) if self.keeps_labels else read(box)
+        read = partial(self._compose, self.mosaics[index])
+        return self._cells('labels', index, read)(box) if self.keeps_labels else read(box)
 
-    def _cells(self, kind: str, number: int, read: Callable[[Box], Pair]) -> '_Cells':
-        return self._caches.setdefault((kind, number), _Cells(read, self.mosaics[number].box))
+    def _cells(self, kind: str, index: int, read: Callable[[Box], Pair]) -> '_Cells':
+        return self._caches.setdefault((kind, index), _Cells(read, self.mosaics[index].box))
 
     def _compose(self, mosaic: Mosaic, box: Box) -> Pair:
-        labels = self.labels
-        mask = labels.read(mosaic, box) if labels else np.full(box.shape, UNMAPPED, np.uint8)
-        fixed = np.zeros(box.shape, bool)
+        mask, fixed = self.labels.read(mosaic, box), np.zeros(box.shape, bool)
         if self.complete is not None:
             fixed = self.complete.rasterize(mosaic, box).view(bool)
         if self.area is not None:
             inside = self.area.rasterize(mosaic, box).view(bool) | fixed
-            if isinstance(labels, VectorLabels) and labels.background:
+            if self.labels.background:
                 mask *= ~inside | (mask != UNMAPPED)
             if self.clip_to_area:
                 mask[~inside] = UNMAPPED
@@ -109,16 +133,9 @@ class LabelledImagery:
             verdict = self.verdicts.rasterize(mosaic, box, IGNORE)
             np.copyto(mask, verdict, where=verdict < REJECTED)
             fixed |= verdict == REJECTED
-            if self.rejects_to_background:
+            if self.labels.background or len(self.labels.legend.names) == 2:  # 0 is open ground.
                 mask[(verdict == REJECTED) & (mask == UNMAPPED)] = 0
         return mask, fixed
-
-    @property
-    def rejects_to_background(self) -> bool:
-        """Whether class 0 is open ground, which a rejected addition then is."""
-        if self.labels is None:
-            return False
-        return len(self.labels.legend.names) == 2 or getattr(self.labels, 'background', False)
 
 
 class _Cells:

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 IGNORE = 255
 #: Ground that nobody has mapped: not taught, but searched. It also bounds the number of classes.
 UNMAPPED = 254
+#: The column that holds a polygon's class, under a name that no user's attribute has.
+CLASS_INDEX = '_class_index'
 
 Key = int | float | str
 Classes = Sequence[Any] | Mapping[Any, int]
@@ -158,9 +160,8 @@ def vector_legend(values: pd.Series | None, classes: Classes | None, background:
         raise InputError(f'class_field={values.name!r} is empty for every feature.')
     # Class 0 is the open ground, unless the list starts with a name for that.
     first = key(classes[0])
-    shift = int(
-        first in found and first not in (0, 'background') and (background or len(found) < 2)
-    )
+    is_object = first in found and first not in (0, 'background')
+    shift = int(is_object and (background or len(found) < 2))
     return Legend.of({value: n + shift for n, value in enumerate(classes)} | ignored)
 
 

@@ -14,11 +14,12 @@ from rasterio.warp import reproject, transform
 from ..errors import InputError, listing
 from ..files import shared_tail
 from .boxes import Box
+from .labelled import LabelSource
 from .legend import UNMAPPED, Classes, Legend, key, mask_legend
 from .mosaics import Mosaic, footprints
 from .polygons import concat_polygons
 from .rasters import COLOUR, NODATA, colour_code, open_raster, palette, read_codes, runs
-from .scenes import Georeference, Images, Scene
+from .scenes import Georeference, Images, ImageSource
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +30,8 @@ ROLE = r'(masks?|labels?|lbl|gt|seg|m|ann|target|images?|img|sat|rgb)'
 PLANE = 'LOCAL_CS["plane"]'
 
 
-class MaskLabels:
+class MaskLabels(LabelSource):
     """The masks of a set of grids."""
-
-    legend: Legend
 
     def __init__(
         self,
@@ -40,7 +39,7 @@ class MaskLabels:
         mosaics: Sequence[Mosaic],
         classes: Classes | None,
         argument: str,
-        predict_only: Collection[Scene] = (),
+        predict_only: Collection[ImageSource] = (),
     ) -> None:
         """Match masks with images: by place if both are georeferenced, else by name.
 
@@ -50,8 +49,7 @@ class MaskLabels:
         listed = list(classes or ())
         self.keep = frozenset(key(value) for value in listed)
         self.by_colour = any(colour_code(value) is not None for value in listed)
-        places = {path: Georeference.of(path, mosaics[0].crs) for path in paths}
-        self.places = places
+        self.places = places = {path: Georeference.of(path, mosaics[0].crs) for path in paths}
         scenes = [scene for mosaic in mosaics for scene in mosaic.scenes]
         if images := {scene.path for scene in scenes} & set(paths):
             raise InputError(
@@ -66,30 +64,26 @@ class MaskLabels:
         for scene in scenes:
             namesakes = [] if scene in predict_only else stems.get(_stem(scene.path), [])
             near = by_place.get(scene.path, [])
-            unplaced = [
-                p for p in namesakes if not (mosaics[0].georeferenced and places[p].transform)
-            ]
+            by_name = [p for p in namesakes if not (scene.transform and places[p].transform)]
             # Where masks of several dates overlap, the image's namesake is painted last.
-            found = sorted(near, key=lambda p: p in namesakes) or self._namesake(scene, unplaced)
+            found = sorted(near, key=lambda p: p in namesakes) or self._namesake(scene, by_name)
             self.matches[scene.path] = found
         self.unmatched = [path for path, found in self.matches.items() if not found]
 
-    def _namesake(self, scene: Scene, masks: list[Path]) -> list[Path]:
+    def _namesake(self, scene: ImageSource, masks: list[Path]) -> list[Path]:
         if not masks:
             return []
 
         def likeness(mask: Path) -> tuple[int, bool]:
-            folders = len(set(mask.parent.parts) & set(scene.path.parent.parts))
-            return shared_tail(
-                mask.parent, scene.path.parent
-            ) + folders, mask.stem == scene.path.stem
+            a, b = mask.parent, scene.path.parent
+            return shared_tail(a, b) + len({*a.parts} & {*b.parts}), mask.stem == scene.path.stem
 
         best = [mask for mask in masks if likeness(mask) == max(map(likeness, masks))]
         if len(best) > 1:
             raise InputError(
                 f'{self.argument}: {scene.path} matches the masks {listing(best)}. Keep one.'
             )
-        (height, width), own = self.places[best[0]].shape, scene.georeference.shape
+        (height, width), own = self.places[best[0]].shape, scene.shape
         if abs(height / width / (own[0] / own[1]) - 1) > 0.02:
             raise InputError(
                 f'{self.argument}: {best[0]} is {width}×{height} px, but its image {scene.path} '
@@ -97,14 +91,16 @@ class MaskLabels:
             )
         return best
 
+    def files(self) -> dict[str, list[dict]]:
+        return {'masks': [{'path': path} for path in self.places]}
+
     def require_any(self, where: Images) -> None:
         """Refuse masks that belong to no image, and name the images that have none."""
         if len(self.unmatched) == len(self.matches):
             path, place = next(iter(self.places.items()))
             mask = _own_mosaic(path, place)
-            spans = [
-                footprints([g])[0].total_bounds.round(6).tolist() for g in (mask, self.mosaics[0])
-            ]
+            both = (footprints([mosaic])[0] for mosaic in (mask, self.mosaics[0]))
+            spans = [outline.total_bounds.round(6).tolist() for outline in both]
             raise InputError(
                 f'{self.argument}: no mask in {where} matches an image, by place or by name. '
                 f'{path} spans {spans[0]} and {self.unmatched[0]} lies in {spans[1]}.'
@@ -149,25 +145,21 @@ class MaskLabels:
         for i in reversed(mosaic.hits(box)):
             part = box & mosaic.boxes[i]
             for path in self.matches[mosaic.scenes[i].path]:
-                own, target = (
-                    self._warp(path, mosaic.scenes[i], mosaic.boxes[i], part),
-                    codes[part.within(box)],
-                )
+                own = self._warp(path, mosaic.scenes[i], mosaic.boxes[i], part)
+                target = codes[part.within(box)]
                 np.copyto(target, own, where=(own != UNCOVERED) & ((own != NODATA) | (target < 0)))
         _, values, lengths = runs(codes)
         distinct, positions = np.unique(values, return_inverse=True)
         classes = [self.legend.index.get(code, UNMAPPED) for code in distinct.tolist()]
         return np.array(classes, np.uint8)[positions].repeat(lengths).reshape(box.shape)
 
-    def _warp(self, path: Path, scene: Scene, whole: Box, part: Box) -> np.ndarray:
+    def _warp(self, path: Path, scene: ImageSource, whole: Box, part: Box) -> np.ndarray:
         """Read a mask on a part of a scene; both boxes are on the scene's grid."""
-        mask, image = self.places[path], scene.georeference
+        mask, image = self.places[path], Georeference(scene.crs, scene.transform, scene.shape)
         if mask.transform is None or image.transform is None:
             scale = Affine.scale(image.shape[1] / mask.shape[1], image.shape[0] / mask.shape[0])
-            mask, image = (
-                Georeference(None, scale, mask.shape),
-                Georeference(None, Affine.identity(), image.shape),
-            )
+            mask = Georeference(None, scale, mask.shape)
+            image = Georeference(None, Affine.identity(), image.shape)
         assert mask.transform is not None and image.transform is not None
         codes = np.full(part.shape, UNCOVERED, np.int32)
         if (offset := mask.offset_in(image, 0.49)) is not None:
@@ -183,25 +175,18 @@ class MaskLabels:
         outline = [target @ (width * x / 4, height * y / 4) for x in range(5) for y in range(5)]
         columns, rows = ~mask.transform @ np.array(transform(*crs, *np.transpose(outline)))
         own = Box.at(0, 0, mask.shape)
-        needed = (
-            Box(*map(int, (columns.min(), rows.min(), columns.max(), rows.max()))).grown(3) & own
-        )
-        if needed.area:
-            reproject(
-                read_codes(path, needed.window(own), self.by_colour, self.keep),
-                codes,
-                src_transform=mask.transform @ Affine.translation(needed.x0, needed.y0),
-                src_crs=crs[1],
-                dst_transform=target,
-                dst_crs=crs[0],
-                init_dest_nodata=False,
-                tolerance=0,
-            )
+        needed = Box(*map(int, (columns.min(), rows.min(), columns.max(), rows.max())))
+        if (needed := needed.grown(3) & own).area:
+            source = read_codes(path, needed.window(own), self.by_colour, self.keep)
+            corner = mask.transform @ Affine.translation(needed.x0, needed.y0)
+            frames = {'src_crs': crs[1], 'dst_crs': crs[0], 'dst_transform': target}
+            reproject(source, codes, corner, init_dest_nodata=False, tolerance=0, **frames)
         return codes
 
 
 def _own_mosaic(path: Path, place: Georeference) -> Mosaic:
-    return Mosaic([(Scene(((path, (1,)),), place, np.dtype('u1')), (0, 0))])
+    source = ImageSource(place.crs, place.transform, place.shape, str(path), np.dtype('u1'), ())
+    return Mosaic([(source, (0, 0))])
 
 
 def _stem(path: Path) -> str:
@@ -215,17 +200,14 @@ def _match_by_place(
     if not georeferenced:
         return {}
     masks = [_own_mosaic(p, places[p]) for p in georeferenced]
-    tree = shapely.STRtree(
-        concat_polygons([(m, m.outlines([m.box])) for m in masks], mosaics[0]).geometry
-    )
+    outlines = concat_polygons([(m, m.outlines([m.box])) for m in masks], mosaics[0]).geometry
     # Shrunk, so that a neighbour's mask does not match by its edge.
-    inner = [
-        (mosaic, mosaic.outlines([box.grown(-0.4) for box in mosaic.boxes])) for mosaic in mosaics
-    ]  # type: ignore[arg-type]
+    inner = [(m, m.outlines([box.grown(-0.4) for box in m.boxes])) for m in mosaics]  # type: ignore[arg-type]
+    pairs = shapely.STRtree(outlines).query(
+        concat_polygons(inner, mosaics[0]).geometry, 'intersects'
+    )
     scenes = [scene for mosaic in mosaics for scene in mosaic.scenes]
     matches: dict[Path, list[Path]] = {}
-    for scene, mask in sorted(
-        tree.query(concat_polygons(inner, mosaics[0]).geometry, 'intersects').T.tolist()
-    ):
+    for scene, mask in sorted(pairs.T.tolist()):
         matches.setdefault(scenes[scene].path, []).append(georeferenced[mask])
     return matches

@@ -13,7 +13,7 @@ from pyproj import CRS
 from .boxes import Box
 from .geometry import ground_area, touching, transformed
 from .rasters import small_block_cache
-from .scenes import PIXEL_SPACE, Scene
+from .scenes import PIXEL_SPACE, ImageSource
 
 #: How far, in pixels, a tile's corner may lie off the grid. Web tiles in degrees drift a little.
 TOLERANCE = 0.2
@@ -22,18 +22,16 @@ TOLERANCE = 0.2
 class Mosaic:
     """A mosaic of adjoining scenes, addressed in pixels from its top left corner."""
 
-    def __init__(self, members: Sequence[tuple[Scene, tuple[int, int]]]) -> None:
+    def __init__(self, members: Sequence[tuple[ImageSource, tuple[int, int]]]) -> None:
         """Lay out scenes, each with its (column, row) on the first one's grid."""
         left, top = (min(offset[axis] for _, offset in members) for axis in (0, 1))
         self.scenes = [scene for scene, _ in members]
-        self.boxes = [
-            Box.at(x - left, y - top, scene.georeference.shape) for scene, (x, y) in members
-        ]
+        self.boxes = [Box.at(x - left, y - top, scene.shape) for scene, (x, y) in members]
         self._corners = np.array(self.boxes).T
         self.box = Box(0, 0, *self._corners[2:].max(1).tolist())
-        self.count = self.scenes[0].count
+        self.name, self.count = self.scenes[0].name, self.scenes[0].count
         self.dtype = np.result_type(*{scene.dtype for scene in self.scenes})
-        place = self.scenes[0].georeference
+        place = self.scenes[0]
         self.crs: CRS | None = place.crs
         self.georeferenced = place.transform is not None
         self.transform: Affine = (place.transform or PIXEL_SPACE) @ Affine.translation(left, top)
@@ -41,11 +39,7 @@ class Mosaic:
     @cached_property
     def coordinate_space(self) -> str:
         """Name the plane of its coordinates; an image with no georeference has its own."""
-        return (
-            (self.crs.to_wkt() if self.crs else '')
-            if self.georeferenced
-            else str(self.scenes[0].path)
-        )
+        return (self.crs.to_wkt() if self.crs else '') if self.georeferenced else self.name
 
     @property
     def pixel_size(self) -> float:
@@ -67,16 +61,14 @@ class Mosaic:
     def outlines(self, boxes: Sequence[Box]) -> np.ndarray:
         """Return boxes as polygons in the grid's CRS, with vertices enough to reproject."""
         polygons = shapely.box(*np.array(boxes).reshape(-1, 4).T)
-        return transformed(
-            shapely.segmentize(polygons, shapely.length(polygons) / 32), self.transform
-        )
+        polygons = shapely.segmentize(polygons, shapely.length(polygons) / 32)
+        return transformed(polygons, self.transform)
 
     def hits(self, box: Box) -> list[int]:
         """List the scenes that a box meets."""
         x0, y0, x1, y1 = self._corners
-        return np.flatnonzero(
-            (x0 < box.x1) & (x1 > box.x0) & (y0 < box.y1) & (y1 > box.y0)
-        ).tolist()
+        meets = (x0 < box.x1) & (x1 > box.x0) & (y0 < box.y1) & (y1 > box.y0)
+        return np.flatnonzero(meets).tolist()
 
     def cells(self, size: int) -> list[Box]:
         """List the lattice squares that hold any scene, cut to the grid, row by row."""
@@ -102,7 +94,7 @@ class Mosaic:
         return image, valid
 
 
-def make_mosaics(scenes: Sequence[Scene]) -> list[Mosaic]:
+def make_mosaics(scenes: Sequence[ImageSource]) -> list[Mosaic]:
     """Join scenes that touch and share a pixel grid.
 
     A scene that mostly covers another shows the same ground again, so it starts a new grid.
@@ -123,10 +115,10 @@ def make_mosaics(scenes: Sequence[Scene]) -> list[Mosaic]:
         boxes, queue = {first: singles[first].box}, [first]
         for member in queue:
             for i in sorted(free.intersection(neighbours[member])):
-                offset = scenes[i].georeference.offset_in(scenes[first].georeference, TOLERANCE)
+                offset = scenes[i].offset_in(scenes[first], TOLERANCE)
                 if offset is None:
                     continue
-                box = Box.at(*offset, scenes[i].georeference.shape)
+                box = Box.at(*offset, scenes[i].shape)
                 others = (boxes[j] for j in neighbours[i] if j in boxes)
                 if all((box & other).area <= min(box.area, other.area) / 2 for other in others):
                     boxes[i] = box
@@ -139,11 +131,7 @@ def make_mosaics(scenes: Sequence[Scene]) -> list[Mosaic]:
 def footprints(mosaics: Sequence[Mosaic]) -> list[GeoSeries]:
     """Return the grids' outlines: one series for each CRS, indexed by the grid's number."""
     numbers: dict[str, list[int]] = {}
-    for number, mosaic in enumerate(mosaics):
-        numbers.setdefault(mosaic.coordinate_space, []).append(number)
-    return [
-        GeoSeries(
-            [mosaics[n].outlines([mosaics[n].box])[0] for n in own], own, crs=mosaics[own[0]].crs
-        )
-        for own in numbers.values()
-    ]
+    for index, mosaic in enumerate(mosaics):
+        numbers.setdefault(mosaic.coordinate_space, []).append(index)
+    outlines = np.concatenate([mosaic.outlines([mosaic.box]) for mosaic in mosaics])
+    return [GeoSeries(outlines[own], own, crs=mosaics[own[0]].crs) for own in numbers.values()]

@@ -10,9 +10,7 @@ import shapely
 from geopandas import GeoDataFrame
 
 from ..files import shared_tail
-
-#: The IoU from which two outlines are one object.
-SAME_OBJECT = 0.25
+from ..tuning import SAME_OBJECT
 
 
 def overlapping(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> np.ndarray:
@@ -60,12 +58,13 @@ def covered(pairs: pd.DataFrame, count: int) -> np.ndarray:
     return result
 
 
-def same_image(sources: pd.Series | None, path: Path) -> np.ndarray:
+def same_image(sources: pd.Series | None, name: str) -> np.ndarray:
     """Mark the rows whose source is this image, even if it has been moved or copied since."""
     assert sources is not None
-    known = [name for name in sources.dropna().unique() if name.endswith(path.name)]
-    if str(path) in known:
-        return (sources == str(path)).to_numpy(bool, na_value=False)
+    path = Path(name)
+    known = [other for other in sources.dropna().unique() if other.endswith(path.name)]
+    if name in known:
+        return (sources == name).to_numpy(bool, na_value=False)
     namesakes = [name for name in known if Path(name).name == path.name]
     # A namesake that is still in its place, with other content, is another image.
     former = [
@@ -83,5 +82,5 @@ def on_images(sources: pd.Series, images: Iterable[str]) -> pd.Series:
     result = sources.astype(object).where(sources.isin(known))
     if len(moved := sources[result.isna()]):
         for image in known[~known.isin(sources)]:
-            result[moved.index[same_image(moved, Path(image))]] = image
+            result[moved.index[same_image(moved, image)]] = image
     return result

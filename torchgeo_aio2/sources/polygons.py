@@ -26,7 +26,7 @@ def concat_polygons(parts: Sequence[tuple[Mosaic, np.ndarray]], first: Mosaic) -
     frames = []
     for crs, run in groupby(parts, lambda part: part[0].crs):
         mosaics, polygons = zip(*run, strict=True)
-        names = np.array([str(mosaic.scenes[0].path) for mosaic in mosaics], object)
+        names = np.array([mosaic.name for mosaic in mosaics], object)
         sources = names.repeat([len(own) for own in polygons])
         frame = GeoDataFrame({'source': sources}, geometry=np.concatenate(polygons), crs=crs)
         frames.append(to_mosaic_crs(frame, first))
@@ -46,37 +46,45 @@ class PolygonIndex:
         self.polygons = frame.geometry
         self.sources = frame.get('source')
         self.values = np.broadcast_to(np.asarray(values, np.uint8), len(frame))
+        self._ids = np.append(frame.index.to_numpy(np.int64), -1)
         self._trees: dict[str, tuple[shapely.STRtree, np.ndarray]] = {}
 
-    def on(self, mosaic: Mosaic) -> tuple[shapely.STRtree, np.ndarray]:
-        """Return the polygons in a grid's coordinates, and their values."""
+    def _on(self, mosaic: Mosaic) -> tuple[shapely.STRtree, np.ndarray]:
+        """Return the polygons in a mosaic's coordinates, and their rows."""
         if mosaic.coordinate_space not in self._trees:
-            own = (
-                slice(None)
-                if mosaic.georeferenced
-                else same_image(self.sources, mosaic.scenes[0].path)
-            )
-            polygons = to_mosaic_crs(self.polygons[own], mosaic).to_numpy()
-            self._trees[mosaic.coordinate_space] = shapely.STRtree(polygons), self.values[own]
+            rows = np.arange(len(self.values))
+            rows = rows if mosaic.georeferenced else rows[same_image(self.sources, mosaic.name)]
+            polygons = to_mosaic_crs(self.polygons.iloc[rows], mosaic).to_numpy()
+            self._trees[mosaic.coordinate_space] = shapely.STRtree(polygons), rows
         return self._trees[mosaic.coordinate_space]
 
     def rasterize(self, mosaic: Mosaic, box: Box, fill: int = 0) -> np.ndarray:
         """Paint the polygons on a window: a pixel takes the value at its centre."""
-        out = np.full(box.shape, fill, np.uint8)
-        tree, values = self.on(mosaic)
+        return self._paint(mosaic, box, self.values, np.full(box.shape, fill, np.uint8))
+
+    def rasterize_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
+        """Paint the frame's index in the same way, as int64; -1 where there is no polygon."""
+        # By way of rows: GDAL paints through doubles, which would round a large id.
+        rows = self._paint(mosaic, box, None, np.full(box.shape, -1, np.int32))
+        return self._ids[rows]
+
+    def _paint(
+        self, mosaic: Mosaic, box: Box, values: np.ndarray | None, out: np.ndarray
+    ) -> np.ndarray:
+        tree, rows = self._on(mosaic)
         window = transformed(np.array([shapely.box(*box.grown(1))]), mosaic.transform)[0]
         hits = np.sort(tree.query(window))
         if not len(hits):
             return out
-        polygons = tree.geometries[hits]
+        polygons, own = tree.geometries[hits], rows[hits] if values is None else values[rows[hits]]
         if len(hits) == 1 and shapely.covers(_prepared(polygons[0]), window):
-            out[:] = values[hits[0]]
+            out[:] = own[0]
             return out
         # A coastline's million vertices must not be walked for each patch.
         large = shapely.get_num_coordinates(polygons) > 2000
         if large.any():
             polygons[large] = polygonal(shapely.clip_by_rect(polygons[large], *window.bounds))
-        return rasterize(polygons, values[hits], mosaic.transform, (box.x0, box.y0), out)
+        return rasterize(polygons, own, mosaic.transform, (box.x0, box.y0), out)
 
 
 def _prepared(polygon: shapely.Geometry) -> shapely.Geometry:

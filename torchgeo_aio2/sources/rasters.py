@@ -38,17 +38,23 @@ def small_block_cache() -> Iterator[None]:
 def open_raster(path: Path) -> rasterio.DatasetReader:
     """Open a raster, or reuse this process's handle if the file has not changed since."""
     try:
-        status = os.stat(path)
-        return _open(path, os.getpid(), status.st_mtime_ns, status.st_size)
+        status = os.stat(path) if os.path.exists(path) else None  # GDAL opens more than files.
+        return _open(path, os.getpid(), status and (status.st_mtime_ns, status.st_size))
     except OSError as error:
         raise unreadable(path, error) from error
 
 
-@lru_cache(maxsize=128)
-def _open(path: Path, *_: int) -> rasterio.DatasetReader:
-    # The `torchgeo` command hides sidecar files, which may hold the georeference or the mask.
+@contextmanager
+def with_sidecars() -> Iterator[None]:
+    """Let GDAL see sidecar files, which the `torchgeo` command hides, and allow no georeference."""
     with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN='TRUE'), warnings.catch_warnings():
         warnings.simplefilter('ignore', NotGeoreferencedWarning)
+        yield
+
+
+@lru_cache(maxsize=128)
+def _open(path: Path, *_: object) -> rasterio.DatasetReader:
+    with with_sidecars():
         raster = rasterio.open(path)
         raster.mask_flag_enums  # noqa: B018 - GDAL seeks a .msk file when first asked.
     return raster
@@ -91,9 +97,8 @@ def read_codes(
     try:
         values = raster.read(bands, window=window)
         flags = raster.mask_flag_enums[0]
-        masked = MaskFlags.all_valid not in flags and not (
-            MaskFlags.nodata in flags and raster.nodata in keep
-        )
+        kept = MaskFlags.nodata in flags and raster.nodata in keep
+        masked = MaskFlags.all_valid not in flags and not kept
         absent = ~raster.read_masks(bands, window=window).any(0) if masked else None
     except RasterioIOError as error:
         raise unreadable(path, error) from error
@@ -131,3 +136,12 @@ def runs(array: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     flat = array.ravel()
     starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
     return starts, flat[starts], np.diff(starts, append=flat.size)
+
+
+def to_rgb(image: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
+    """Turn ``(C, H, W)`` into ``(H, W, 3)`` from 0 to 1, stretched unless it is 8-bit."""
+    rgb = (image[:3] if len(image) > 2 else image[[0, 0, 0]]).transpose(1, 2, 0)
+    if image.dtype == np.uint8:
+        return rgb / 255
+    low, high = np.percentile(rgb if valid is None or not valid.any() else rgb[valid], (1, 99))
+    return ((rgb - low) / ((high - low) or 1)).clip(0, 1)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import rasterio
 from affine import Affine
 from pyproj import CRS
 from rasterio.enums import ColorInterp, MaskFlags
@@ -69,53 +69,59 @@ def _crs(wkt: str) -> CRS:
 
 
 @dataclass(frozen=True)
-class Scene:
-    """An image in one file, or in one file for each band.
+class ImageSource(Georeference):
+    """Imagery of any origin. Subclass it and write :meth:`read`.
 
     Attributes:
-        parts: Each file, with the numbers of the bands to read from it.
-        place: Where the pixels lie.
+        name: What identifies it in messages and review files: a path, a URL or any text.
         dtype: A type that holds every band.
-        alpha_is_data: Whether a band that is marked as alpha really holds measurements.
         band_names: Each band's description, file name or colour.
     """
 
-    parts: tuple[tuple[Path, tuple[int, ...]], ...]
-    place: Georeference
+    name: str
     dtype: np.dtype
-    alpha_is_data: bool = False
-    band_names: tuple[str, ...] = ()
+    band_names: tuple[str, ...]
 
     @property
     def path(self) -> Path:
-        """The file that names the scene."""
-        return self.parts[0][0]
+        """The name as a path, for its stem and folders; no such file need exist."""
+        return Path(self.name)
 
     @property
     def count(self) -> int:
         """The number of bands."""
-        return sum(len(bands) for _, bands in self.parts)
+        return len(self.band_names)
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Return a window's pixels, ``(C, H, W)``, and which of them are valid, ``(H, W)``."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Scene(ImageSource):
+    """An image in one file, or in one file for each band.
+
+    Attributes:
+        parts: Each file, with the numbers of the bands to read from it.
+        alpha_is_data: Whether a band that is marked as alpha really holds measurements.
+    """
+
+    parts: tuple[tuple[Path, tuple[int, ...]], ...]
+    alpha_is_data: bool = False
+
+    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         stack, valid = [], np.ones((window.height, window.width), bool)
         for path, bands in self.parts:
             raster = open_raster(path)
             try:
                 stack.append(raster.read(bands, window=window))
-                self._mask(raster, bands, window, stack[-1], valid)
+                valid &= self._mask(raster, bands, window, stack[-1])
             except RasterioIOError as error:
                 raise unreadable(path, error) from error
         return stack[0] if len(stack) == 1 else np.concatenate(stack, dtype=self.dtype), valid
 
-    def _mask(
-        self,
-        raster: rasterio.DatasetReader,
-        bands: tuple[int, ...],
-        window: Window,
-        pixels: np.ndarray,
-        valid: np.ndarray,
-    ) -> None:
+    def _mask(self, raster: Any, bands: tuple, window: Window, pixels: np.ndarray) -> np.ndarray:
+        valid = np.ones(pixels.shape[1:], bool)
         flags = raster.mask_flag_enums[bands[0] - 1]
         if MaskFlags.nodata in flags:
             present = raster.read_masks(bands, window=window).astype(bool)
@@ -128,6 +134,7 @@ class Scene:
             valid &= raster.read(kinds.index(ColorInterp.alpha) + 1, window=window).astype(bool)
         if pixels.dtype.kind == 'f':  # NaN, and the lowest float, often go undeclared.
             valid &= (np.abs(pixels) < 1e30).all(0)
+        return valid
 
 
 def find_scenes(
@@ -155,7 +162,7 @@ def find_scenes(
         log.info(f'{argument}: the band marked as alpha holds measurements, and is used as one.')
     scenes = [_inspect(stack, bands, crs, alpha_is_data) for stack in stacks]
     require_alike(scenes)
-    if (pixels := sum(math.prod(scene.georeference.shape) for scene in scenes)) > MAX_PIXELS:
+    if (pixels := sum(math.prod(scene.shape) for scene in scenes)) > MAX_PIXELS:
         raise InputError(
             f'{argument}: {pixels:,} pixels, over the limit of {MAX_PIXELS:,}. Name a part of them.'
         )
@@ -171,9 +178,7 @@ def require_alike(scenes: Sequence[Scene]) -> None:
                 f'{scene.path} has {scene.count} bands, but {first.path} has {first.count}. '
                 'Choose the common ones with `bands`, or leave the file out.'
             )
-        kinds = [
-            (s.georeference.transform is None, s.georeference.crs is None) for s in (scene, first)
-        ]
+        kinds = [(s.transform is None, s.crs is None) for s in (scene, first)]
         if kinds[0] != kinds[1]:
             lacking, other = (scene, first) if kinds[0] > kinds[1] else (first, scene)
             raise InputError(
@@ -196,9 +201,8 @@ def _alpha_is_data(path: Path) -> bool:
         return False
     middle = Window(raster.width // 2 - 128, raster.height // 2 - 128, 256, 256)
     try:
-        alpha = raster.read(
-            raster.colorinterp.index(ColorInterp.alpha) + 1, window=middle.crop(*raster.shape)
-        )
+        band = raster.colorinterp.index(ColorInterp.alpha) + 1
+        alpha = raster.read(band, window=middle.crop(*raster.shape))
     except RasterioIOError as error:
         raise unreadable(path, error) from error
     return bool(((alpha > 0) & (alpha < alpha.max())).mean() > 0.5)
@@ -241,13 +245,9 @@ def _inspect(
         else:
             parts.append((path, (band,), dtype))
     common = np.result_type(*(part[2] for part in parts))
-    scene = Scene(
-        tuple(part[:2] for part in parts),
-        place,
-        common,
-        alpha_is_data,
-        tuple(band[2] for band in chosen),
-    )
+    files, used = tuple(part[:2] for part in parts), tuple(band[2] for band in chosen)
+    where = place.crs, place.transform, place.shape
+    scene = Scene(*where, str(stack[0]), common, used, files, alpha_is_data)
     scene.read(Window(place.shape[1] - 1, place.shape[0] - 1, 1, 1))  # A cut file lacks its end.
     return scene
 

@@ -41,17 +41,13 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
         return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
 
     # Semicolons and commas may both occur, so take the one that frees the most image names.
-    rows = max(
-        map(rows_with, ',;\t|'), key=lambda rows: sum(image_of(c) in names for r in rows for c in r)
-    )
+    splits = map(rows_with, ',;\t|')
+    rows = max(splits, key=lambda rows: sum(image_of(c) in names for row in rows for c in row))
     tags: dict[Path, np.ndarray] = {}
     others: set[int] = set()
     for number, row in enumerate(rows, 1):
-        cells = [
-            c.strip()
-            for i, c in enumerate(row)
-            if c.strip() and (i not in others or image_of(c) in names)
-        ]
+        wanted = (c for i, c in enumerate(row) if i not in others or image_of(c) in names)
+        cells = [cell.strip() for cell in wanted if cell.strip()]
         name = next((cell for cell in cells if image_of(cell) in names), None)
         if name is not None:
             cells.remove(name)
@@ -63,19 +59,15 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
             ):
                 raise InputError(f'{where}, {listing(cells)}, names none of the unlabelled_images.')
             if any(TAG_HEADING.fullmatch(cell) for cell in cells):
-                others = {
-                    i
-                    for i, c in enumerate(row[1:], 1)
-                    if c and not TAG_HEADING.fullmatch(c.strip())
-                }
+                tagged = [not cell or TAG_HEADING.fullmatch(cell.strip()) for cell in row]
+                others = {i for i in range(1, len(row)) if not tagged[i]}
             continue
         if unknown := [word for word in words if key(word) not in classes]:
             raise InputError(f'{where} has the tag {unknown[0]!r}. Use: {listing(legend.names)}.')
         folders = PureWindowsPath(name.casefold()).parts[:-1]
         found = names[image_of(name)]
-        found = {
-            p for p in found if set(folders) <= set(PureWindowsPath(str(p).casefold()).parts)
-        } or found
+        inside = {p for p in found if {*folders} <= {*PureWindowsPath(str(p).casefold()).parts}}
+        found = inside or found
         if len(found) > 1:
             raise InputError(f'{where}: {name} may be {listing(sorted(found))}. Add its folder.')
         shown = tags.setdefault(min(found), np.zeros(len(legend.names), np.float32))

@@ -15,17 +15,14 @@ from ..callbacks.best import SCORE, BestCheckpoint
 from ..callbacks.schedule import CorrectionSchedule, EpochSummary
 from ..errors import InputError
 from ..methods import metrics
-from ..methods.aio2.calibration import Calibration
+from ..methods.aio2 import Boundary, Calibration, Conflict, CorrectionRule, MeanTeacherWrapper
 from ..methods.aio2.completeness import CompletenessEstimator, CorrectionWeights
 from ..methods.aio2.o2c import MissedObjects, missed_objects
-from ..methods.aio2.rule import Conflict, CorrectionRule
 from ..methods.aio2.settings import Base, Network, Settings, Trigger
-from ..methods.aio2.targets import Boundary
-from ..methods.aio2.teacher import MeanTeacherWrapper
 from ..methods.cct.unlabelled import CCTSettings
 from ..methods.losses import probabilities
 from ..models.checkpoints import KEY, own_state
-from ..sources.legend import IGNORE
+from ..sources import IGNORE
 from .base import BaseSegmentation
 from .batches import fixed_batches, streams
 from .checks import check_finite
@@ -171,9 +168,8 @@ class AIO2Segmentation(BaseSegmentation):
         self.mean_teacher.alpha = self.settings.alpha
         self.calibration.forget(keep=self.rule.classes if self.o2c_active else ())
         # A fixed sample gives a smooth curve, and a sixth of an epoch adds a twentieth to it.
-        self._probe = fixed_batches(
-            self, int(min(16, max(2, self.trainer.num_training_batches // 6)))
-        )
+        count = min(16, max(2, self.trainer.num_training_batches // 6))
+        self._probe = fixed_batches(self, int(count))
         self.on_train_epoch_start()  # Lightning skips it when it resumes inside an epoch.
 
     def on_train_epoch_start(self) -> None:

@@ -24,7 +24,7 @@ from ..models.checkpoints import DATA, class_table, save_for_torchgeo
 from ..models.networks import CLASSES, band_values, make_network, normalise, split_outputs
 from ..models.predictor import Predictor
 from ..models.weights import find_weights, load_weights, normalisation_for
-from ..sources.legend import IGNORE
+from ..sources import IGNORE
 from . import checks, hooks
 from .arguments import SIZES, resumes
 from .metrics import Scores
@@ -142,10 +142,8 @@ class BaseSegmentation(SemanticSegmentation):
     def build_modules(self) -> None:
         """Create the modules that go with the network."""
         if self.cct:
-            background = self.hparams['background_class'] or 0
-            self.consistency = UnlabelledLoss(
-                self.model, self.channels[CLASSES], self.cct, background
-            )
+            channels, background = self.channels[CLASSES], self.hparams['background_class'] or 0
+            self.consistency = UnlabelledLoss(self.model, channels, self.cct, background)
 
     def _build(self, profile: DataProfile) -> None:
         settings, weights = self.hparams, find_weights(self.weights)
@@ -288,9 +286,8 @@ class BaseSegmentation(SemanticSegmentation):
 
         That task does not normalise: apply the file's ``band_mean`` and ``band_std`` first.
         """
-        save_for_torchgeo(
-            path, self.predicting_network, self.hparams, self.band_mean, self.band_std
-        )
+        statistics = self.band_mean, self.band_std
+        save_for_torchgeo(path, self.predicting_network, self.hparams, *statistics)
 
     # From a batch to logits.
 

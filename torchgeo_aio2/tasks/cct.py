@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import InputError
-from ..methods.aio2.rule import CorrectionRule
+from ..methods.aio2 import CorrectionRule
 from ..methods.cct.unlabelled import CCTSettings
 from .base import BaseSegmentation
 from .batches import fixed_batches, streams

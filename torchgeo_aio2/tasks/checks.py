@@ -14,7 +14,7 @@ from ..data.profile import DataProfile
 from ..errors import InputError
 from ..models.checkpoints import plain
 from ..models.networks import size_multiple
-from ..sources.legend import IGNORE, UNMAPPED, key
+from ..sources import IGNORE, UNMAPPED, key
 
 Arguments = Mapping[str, Any]
 #: The arguments that a checkpoint fixes: they shape the network, or what the optimizer holds.
@@ -119,11 +119,8 @@ def _same_class(index: int, old: Arguments, new: Arguments, class_index: Mapping
     # Labels that do not say what they show fit any name.
     unnamed = ('background' if index == 0 else 'object') in names
     value = key(old['value'])
-    return (
-        len(names) == 1
-        or unnamed
-        or (value == key(old['name']) and class_index.get(value) == index)
-    )
+    grouped = value == key(old['name']) and class_index.get(value) == index
+    return len(names) == 1 or unnamed or grouped
 
 
 def check_patches(network: nn.Module, arguments: Arguments, data: Data, trainer: Trainer) -> None:

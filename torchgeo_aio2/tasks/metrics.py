@@ -8,7 +8,7 @@ from torchmetrics import Metric
 
 from ..errors import InputError
 from ..methods.metrics import confusion_matrix, predicted_classes, torchgeo_scores
-from ..sources.legend import IGNORE
+from ..sources import IGNORE
 
 
 class Scores(Metric):

@@ -7,7 +7,7 @@ from torchgeo.datasets import RGBBandsMissingError
 from torchgeo.datasets.utils import Sample
 
 from ..methods.metrics import predicted_classes
-from ..sources.legend import IGNORE
+from ..sources import IGNORE
 
 
 def log_picture(task: Any, batch: Sample, logits: Tensor) -> None:

@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...files import atomic
 from ...sources.drop import choose
 from ...sources.geometry import transformed
-from ...sources.vectors.writing import write_geopackage_layer
+from ...sources.vectors.gdal import write_geopackage_layer
 from ..module import SceneDataModule
 from .town import generate_town
 
@@ -80,19 +80,9 @@ class DemoDataModule(SceneDataModule):
     def _draw(self, folder: Path, name: str, number: int) -> GeoDataFrame:
         image, outlines = generate_town(self.size, 2 * self.town_seed + number)
         transform = Affine(0.8, 0, 500_000 + 5_000 * number, 0, -0.8, 5_300_000)
-        with rasterio.open(
-            folder / f'{name}.tif',
-            'w',
-            'GTiff',
-            self.size,
-            self.size,
-            3,
-            CRS,
-            transform,
-            'uint8',
-            tiled=True,
-            compress='deflate',
-        ) as raster:
+        profile = {'width': self.size, 'height': self.size, 'count': 3, 'dtype': 'uint8'}
+        profile |= {'crs': CRS, 'transform': transform, 'tiled': True, 'compress': 'deflate'}
+        with rasterio.open(folder / f'{name}.tif', 'w', 'GTiff', **profile) as raster:
             raster.write(image)
         buildings = GeoDataFrame(geometry=transformed(np.array(outlines), transform), crs=CRS)
         write_geopackage_layer(buildings, folder / f'{name}_complete.gpkg', 'buildings')

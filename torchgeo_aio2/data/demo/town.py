@@ -68,10 +68,8 @@ def generate_town(size: int, seed: int) -> tuple[np.ndarray, list[shapely.Polygo
     woods = gaussian_filter(rng.normal(size=(size, size)), 25) * 90
     for x, y in rng.uniform(0, size, (size**2 // 220, 2)):
         if woods[int(y), int(x)] > rng.normal(0.7, 0.7) and not shapely.contains_xy(occupied, x, y):
-            crown, green = (
-                shapely.Point(x, y).buffer(rng.uniform(2.5, 5.5), 3),
-                rng.uniform(0.7, 1.2),
-            )
+            crown = shapely.Point(x, y).buffer(rng.uniform(2.5, 5.5), 3)
+            green = rng.uniform(0.7, 1.2)
             paint(translate(crown, *SUN), (14, 18, 28), 110)
             paint(crown, np.array([48, 84, 44]) * green)
             paint(translate(crown.buffer(-1.5), -0.7, -0.7), np.array([66, 104, 54]) * green)

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-#: The log-odds of a class are raised in up to this many steps of this size: 0.08 becomes 0.5.
-STEPS, STEP = 10, 0.25
-#: The share of its counts that a batch passes on to the next.
-MEMORY = 0.99
+from ...tuning import CALIBRATION_MEMORY, RAISE_STEP, RAISE_STEPS
 
 
 class Calibration(nn.Module):
@@ -25,7 +22,7 @@ class Calibration(nn.Module):
     def __init__(self, num_classes: int) -> None:
         """Start with no counts."""
         super().__init__()
-        self.register_buffer('counts', torch.zeros(num_classes, 2, STEPS + 2))
+        self.register_buffer('counts', torch.zeros(num_classes, 2, RAISE_STEPS + 2))
 
     def forward(self, scores: Tensor, labels: Tensor, classes: Sequence[int]) -> Tensor:
         """Count a batch, and return its probabilities with the odds of some classes raised.
@@ -38,9 +35,13 @@ class Calibration(nn.Module):
         labels = labels[:, ::2, ::2]
         counted = (labels < scores.shape[1]).float().flatten()
         for c in classes:
-            needed = (scores[:, c, ::2, ::2].logit() / -STEP).nan_to_num(STEPS + 1).ceil()
-            cells = needed.clamp(0, STEPS + 1).long() + (labels == c) * (STEPS + 2)
-            self.counts[c].mul_(MEMORY).view(-1).scatter_add_(0, cells.flatten(), counted)
+            needed = (
+                (scores[:, c, ::2, ::2].logit() / -RAISE_STEP).nan_to_num(RAISE_STEPS + 1).ceil()
+            )
+            cells = needed.clamp(0, RAISE_STEPS + 1).long() + (labels == c) * (RAISE_STEPS + 2)
+            self.counts[c].mul_(CALIBRATION_MEMORY).view(-1).scatter_add_(
+                0, cells.flatten(), counted
+            )
         raised = scores * self.log_odds.exp()[:, None, None]
         return raised / raised.sum(1, keepdim=True)
 
@@ -49,7 +50,7 @@ class Calibration(nn.Module):
         """How far each class's log-odds are raised, ``(C,)``; 0 for a class with no counts."""
         others, hits = self.counts.cumsum(2).unbind(1)
         peak = (hits.square() / (hits + others).clamp_min(1))[:, :-1].argmax(1)
-        return STEP * peak.minimum((hits < hits[:, -1:] / 2).sum(1))
+        return RAISE_STEP * peak.minimum((hits < hits[:, -1:] / 2).sum(1))
 
     def apply_to(self, logits: Tensor) -> Tensor:
         """Raise ``(B, C, H, W)`` logits as :meth:`forward` raises their probabilities."""

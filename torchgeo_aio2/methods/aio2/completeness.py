@@ -9,14 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ...completeness import labelled_share
+from ...tuning import COMPLETENESS_MEMORY, TEACHER_PRECISION, TRUST_SPAN
 from .rule import CorrectionRule
-
-#: About this share of certain pixels is labelled even if the labels are complete.
-PRECISION = 0.88
-#: Additions are taught in full once the share is this much lower.
-SPAN = 0.25
-#: The share of its sums that a batch passes on to the next.
-MEMORY = 0.98
 
 
 class CorrectionWeights(NamedTuple):
@@ -56,7 +51,7 @@ class CompletenessEstimator(nn.Module):
         free = rule.free(given)
         marks = torch.zeros_like(free)
         for c in rule.classes:
-            sums, score = self.sums[c].mul_(MEMORY), scores[:, c].contiguous()
+            sums, score = self.sums[c].mul_(COMPLETENESS_MEMORY), scores[:, c].contiguous()
             predicted, labelled = score > rule.threshold, given == c
             odds, found = score.logit(1e-6), predicted & labelled
             sums[:2] += torch.stack([(odds * found).sum(), found.count_nonzero()])
@@ -69,8 +64,6 @@ class CompletenessEstimator(nn.Module):
     @property
     def correction_weights(self) -> CorrectionWeights:
         """The need that the sums show; none without any."""
-        labelled = self.sums[:, 2] + 1e-6
-        share = labelled / (labelled + self.sums[:, 3])
-        return CorrectionWeights(
-            ((PRECISION - share) / SPAN).clamp(0, 1), (PRECISION / share - 1).clamp_min(0)
-        )
+        share = labelled_share(self.sums[:, 2] + 1e-6, self.sums[:, 3])
+        trust = ((TEACHER_PRECISION - share) / TRUST_SPAN).clamp(0, 1)
+        return CorrectionWeights(trust, (TEACHER_PRECISION / share - 1).clamp_min(0))

@@ -5,6 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
+from ...tuning import NEAR_LABEL
 from ..losses import one_hot
 from ..morphology import dilate
 from .completeness import CorrectionWeights
@@ -12,8 +13,6 @@ from .o2c import MissedObjects, hard_labels, soft_labels
 from .rule import CorrectionRule
 
 Boundary = Literal['ignore', 'soft', 'erode']
-#: Pixels this close to a given object were looked at by whoever drew it.
-NEAR = 2
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,16 @@ class PseudoLabelTargets:
         labels: Tensor,
         missed: MissedObjects,
         rule: CorrectionRule,
-        correction_weights: CorrectionWeights,
+        weights: CorrectionWeights,
     ) -> Tensor:
         """Return the ``(B, C, H, W)`` class distribution of the labels with their additions."""
-        given = one_hot(labels, len(correction_weights.trust))
+        given = one_hot(labels, len(weights.trust))
         if self.boundary == 'soft':
             corrected = soft_labels(given, missed, rule, max(self.filter_size, 1))
         else:
             size = self.filter_size if self.boundary == 'erode' else -1
-            corrected = one_hot(
-                hard_labels(labels, missed, rule, size), len(correction_weights.trust)
-            )
-        moved = corrected.sub_(given).clamp_min_(0).mul_(correction_weights.trust[:, None, None])
+            corrected = one_hot(hard_labels(labels, missed, rule, size), len(weights.trust))
+        moved = corrected.sub_(given).clamp_min_(0).mul_(weights.trust[:, None, None])
         return moved.addcmul_(given, 1 - moved.sum(1, keepdim=True))
 
     def weight(
@@ -60,7 +57,7 @@ class PseudoLabelTargets:
         scores: Tensor,
         missed: MissedObjects,
         rule: CorrectionRule,
-        correction_weights: CorrectionWeights,
+        weights: CorrectionWeights,
     ) -> Tensor:
         """Weigh each pixel, ``(B, H, W)``, by how far its target can be believed."""
         passed = missed.added.bool() if missed.faint is None else missed.added.bool() | missed.faint
@@ -69,18 +66,14 @@ class PseudoLabelTargets:
         for c in rule.classes:
             if self.boundary == 'ignore' and self.filter_size > 1:
                 added, radius = missed.added == c + 1, self.filter_size // 2
-                doubt = doubt.maximum(
-                    (dilate(added, radius) & dilate(~added, radius)) * correction_weights.trust[c]
-                )
+                outline = dilate(added, radius) & dilate(~added, radius)
+                doubt = doubt.maximum(outline * weights.trust[c])
             if rule.background_class is None:  # All ground is then on a given object.
                 continue
             # Both measures favour objects, which does harm unless objects are really missing.
-            near = dilate(labels == c, NEAR)
-            extra, far = (
-                extra.maximum(near * correction_weights.shortfall[c].clamp(max=2)),
-                far & ~near,
-            )
+            near = dilate(labels == c, NEAR_LABEL)
+            extra, far = (extra.maximum(near * weights.shortfall[c].clamp(max=2)), far & ~near)
             if self.ignore_touching:
                 touching = (scores[:, c] > rule.threshold) & ~passed
-                doubt = doubt.maximum(touching * correction_weights.shortfall[c].clamp(max=1))
+                doubt = doubt.maximum(touching * weights.shortfall[c].clamp(max=1))
         return 1 + (self.near_weight - 1) * extra - doubt * far

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from ...errors import InputError
+from ...tuning import LEARNT_SHARE, PLATEAU_GAIN, PLATEAU_STEPS
 
 
 class ACTTracker:
@@ -92,13 +93,9 @@ def early_learning_end(curve: Sequence[float]) -> int:
     return int((derivative > (y[-1] - y[0]) / max(1, len(x) - 1)).sum())
 
 
-#: The least number of optimizer steps in each of the two spans that a plateau compares.
-PLATEAU_STEPS = 120
-
-
 def has_learnt(iou: float, chance: float) -> bool:
     """Say whether an IoU is clearly above *chance*, the IoU of predicting a class everywhere."""
-    return iou > chance + 0.05 * (1 - chance)
+    return iou > chance + LEARNT_SHARE * (1 - chance)
 
 
 def on_plateau(curve: Sequence[float], steps_per_epoch: float, chance: float) -> bool:
@@ -111,4 +108,4 @@ def on_plateau(curve: Sequence[float], steps_per_epoch: float, chance: float) ->
     if len(curve) < 2 * span:
         return False
     before, now = fmean(curve[-2 * span : -span]), fmean(curve[-span:])
-    return has_learnt(min(before, now), chance) and now < 1.05 * before
+    return has_learnt(min(before, now), chance) and now < (1 + PLATEAU_GAIN) * before

@@ -2,7 +2,6 @@
 
 import logging
 import sqlite3
-import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -10,19 +9,15 @@ import pyarrow as pa
 import pyogrio
 
 from . import wkb
+from .gdal import quiet_writing
 from .tables import Changes, Header
 
 log = logging.getLogger(__name__)
 
 #: The types of layer that may hold polygons, and the kinds that stand for each.
-KINDS = {
-    'GEOMETRY': (wkb.POLYGON, wkb.MULTIPOLYGON),
-    'POLYGON': (wkb.POLYGON,),
-    'CURVEPOLYGON': (wkb.POLYGON,),
-    'SURFACE': (wkb.POLYGON,),
-    'MULTIPOLYGON': (wkb.MULTIPOLYGON,),
-    'MULTISURFACE': (wkb.MULTIPOLYGON,),
-}
+KINDS: dict[str, tuple[int, ...]] = {'GEOMETRY': (wkb.POLYGON, wkb.MULTIPOLYGON)}
+KINDS |= dict.fromkeys(['POLYGON', 'CURVEPOLYGON', 'SURFACE'], (wkb.POLYGON,))
+KINDS |= dict.fromkeys(['MULTIPOLYGON', 'MULTISURFACE'], (wkb.MULTIPOLYGON,))
 
 
 def _open(header: Header) -> closing[sqlite3.Connection]:
@@ -88,32 +83,20 @@ def copy(header: Header, path: Path, changes: Changes, schema: pa.Schema) -> Non
         geometry, kinds = _geometry_column(database, header.name)
         with database:
             keys = ([int(key)] for key in changes.removed)
-            database.executemany(
-                f'DELETE FROM {table} WHERE {_quoted(header.id or "rowid")} = ?', keys
-            )
+            column = _quoted(header.id or 'rowid')
+            database.executemany(f'DELETE FROM {table} WHERE {column} = ?', keys)
             if changes.origin:
-                _mark_given(
-                    database, table, _quoted(changes.origin), changes.origin in header.fields
-                )
+                exists = changes.origin in header.fields
+                _mark_given(database, table, _quoted(changes.origin), exists)
     if changes.added.empty:
         return
     shapes, owners = wkb.encode_like(changes.added.to_numpy(), kinds)
     values = changes.values_of(owners)
-    rows = pa.table(
-        {name: pa.array(own, schema.field(name).type) for name, own in values.items()}
-        | {geometry: shapes}
-    )
-    with warnings.catch_warnings():
-        warnings.filterwarnings('ignore', "'crs' was not provided")
-        pyogrio.write_arrow(
-            rows,
-            path,
-            header.name,
-            'GPKG',
-            geometry_name=geometry,
-            geometry_type='Unknown',
-            append=True,
-        )
+    columns = {name: pa.array(own, schema.field(name).type) for name, own in values.items()}
+    rows = pa.table(columns | {geometry: shapes})
+    options = {'geometry_name': geometry, 'geometry_type': 'Unknown', 'append': True}
+    with quiet_writing():
+        pyogrio.write_arrow(rows, path, header.name, 'GPKG', **options)
 
 
 def _mark_given(database: sqlite3.Connection, table: str, field: str, exists: bool) -> None:

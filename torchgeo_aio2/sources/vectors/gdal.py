@@ -3,32 +3,19 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyogrio
 
-from . import wkb
-from .tables import (
-    BATCH_SIZE,
-    JSON,
-    Batch,
-    Header,
-    Stream,
-    decoded,
-    flat,
-    free_name,
-    free_names,
-    is_json,
-)
+from . import tables, wkb
+from .tables import Batch, Header, Stream, decoded, flat, free_name, free_names
 
 log = logging.getLogger(__name__)
 SHAPEFILE = 'ESRI Shapefile'
-
-# The driver's own Arrow reader returns a corrupt table after a null geometry (GDAL 3.12).
-pyogrio.set_gdal_config_options({'OGR_FLATGEOBUF_STREAM_BASE_IMPL': 'YES'})
 
 
 def read_header(path: str, name: str | None) -> Header:
@@ -79,7 +66,7 @@ def read_batches(
         where=where,
         bbox=None if by_position else bbox,
         return_fids=True,
-        batch_size=BATCH_SIZE,
+        batch_size=tables.BATCH_SIZE,
         use_pyarrow=True,
         datetime_as_string=True,  # Arrow has one time zone for a whole column.
         **header.options,
@@ -96,9 +83,7 @@ def read_batches(
                 at = table.schema.get_all_field_indices(meta['geometry_name'] or 'wkb_geometry')[-1]
                 table = table.set_column(at, header.geometry, decoded(table[at]))
             for at, field in enumerate(table.schema):
-                if pa.types.is_dictionary(
-                    field.type
-                ):  # A coded domain: the indices are the values.
+                if pa.types.is_dictionary(field.type):  # A coded domain: indices are values.
                     table = table.set_column(at, field.name, table[at].chunk(0).indices)
             yield keys, table
 
@@ -135,7 +120,7 @@ def write(stream: Stream, path: Path, driver: str) -> None:
             field = schema.field(name)
             column = table[name].cast(narrowed[name]) if name in narrowed else flat(table[name])
             notes = {k: v for k, v in (field.metadata or {}).items() if k.startswith(b'GDAL:')}
-            notes |= JSON if is_json(field) or pa.types.is_nested(field.type) else {}
+            notes |= tables.JSON if tables.is_json(field) or pa.types.is_nested(field.type) else {}
             result = result.append_column(pa.field(new, column.type, metadata=notes), column)
         return result
 
@@ -148,18 +133,27 @@ def write(stream: Stream, path: Path, driver: str) -> None:
     else:
         options = {'SPATIAL_INDEX': 'NO' if has_empty else 'YES'}  # An index needs every extent.
     batches = (batch for table in stream.tables() for batch in converted(table).to_batches())
+    reader = pa.RecordBatchReader.from_batches(converted(schema.empty_table()).schema, batches)
+    layer = {'geometry_name': geometry, 'geometry_type': geometry_type} | options
+    with quiet_writing():
+        crs = stream.crs and stream.crs.to_wkt()
+        pyogrio.write_arrow(reader, path, stream.name, driver, crs=crs, **layer)
+
+
+def write_geopackage_layer(frame: pd.DataFrame, path: Path, name: str, **options: object) -> None:
+    """Add a frame of our own to a GeoPackage 1.2, which old QGIS opens without a warning."""
+    own = {'FID': free_name('fid', frame), 'GEOMETRY_NAME': free_name('geom', frame)}
+    options |= {'dataset_options': {'VERSION': '1.2'}, 'layer_options': own}
+    with quiet_writing():
+        pyogrio.write_dataframe(frame, path, name, 'GPKG', **options)
+
+
+@contextmanager
+def quiet_writing() -> Iterator[None]:
+    """Hide the warnings about layers in pixel space and about curves, which are as meant."""
     with warnings.catch_warnings():
         warnings.filterwarnings('ignore', "'crs' was not provided|.*Registering non-standard")
-        pyogrio.write_arrow(
-            pa.RecordBatchReader.from_batches(converted(schema.empty_table()).schema, batches),
-            path,
-            stream.name,
-            driver,
-            geometry_name=geometry,
-            geometry_type=geometry_type,
-            crs=stream.crs and stream.crs.to_wkt(),
-            **options,
-        )
+        yield
 
 
 def _narrow_type(kind: pa.DataType) -> pa.DataType | None:

@@ -15,24 +15,12 @@ import shapely
 from geopandas import GeoSeries
 
 from ..geometry import in_crs
-from . import wkb
+from . import tables, wkb
 from .jsontext import FEATURE, FEATURES_END, pieces, with_member
-from .tables import (
-    BATCH_SIZE,
-    JSON,
-    Batch,
-    Changes,
-    Header,
-    Stream,
-    decoded,
-    free_name,
-    highest_id,
-    is_json,
-    to_text,
-)
+from .tables import Batch, Changes, Header, Stream, decoded, free_name, highest_id
 
 DRIVER = 'GeoJSON'
-_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=to_text).encode
+_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=tables.to_text).encode
 
 
 def is_collection(header: Header) -> bool:
@@ -55,7 +43,7 @@ def copy(header: Header, path: Path, changes: Changes) -> None:
                 if (own := value.get('id')) is not None:
                     id_type = str if str in (id_type, type(own)) else int
                     ids.append(str(own))
-                    if len(ids) == BATCH_SIZE:
+                    if len(ids) == tables.BATCH_SIZE:
                         highest, ids = max(highest, highest_id(pa.array(ids))), []
                 position += 1
                 if position - 1 in removed:
@@ -66,9 +54,8 @@ def copy(header: Header, path: Path, changes: Changes) -> None:
             elif role == FEATURES_END:
                 highest = max(highest, highest_id(pa.array(ids, pa.string())))
                 for number, (properties, geometry) in enumerate(_new(header, changes), highest + 1):
-                    file.write(
-                        f'{comma}\n{_feature(id_type and id_type(number), properties, geometry)}'
-                    )
+                    feature = _feature(id_type and id_type(number), properties, geometry)
+                    file.write(f'{comma}\n{feature}')
                     comma = ','
             elif role == 'bbox' and value and (bbox := changes.widen(value)) != value:
                 text = _dumps(bbox)
@@ -103,21 +90,18 @@ def write(stream: Stream, path: Path) -> None:
             wkb.require_simple(wkb.kinds_of(table[stream.geometry]), DRIVER)
             shapes = shapely.from_wkb(table[stream.geometry].to_numpy(), on_invalid='fix')
             if reproject:
-                shapes = shapely.orient_polygons(
-                    in_crs(GeoSeries(shapes, crs=crs), 4326).to_numpy()
-                )
+                degrees = in_crs(GeoSeries(shapes, crs=crs), 4326)
+                shapes = shapely.orient_polygons(degrees.to_numpy())
                 if not np.isfinite(shapely.get_coordinates(shapes)).all():
                     raise ValueError('some of its coordinates have no longitude and latitude')
-            columns = {
-                f.name: _values(f, table[f.name]) for f in table.schema if f.name != stream.geometry
-            }
+            fields = (field for field in table.schema if field.name != stream.geometry)
+            columns = {field.name: _values(field, table[field.name]) for field in fields}
             ids = columns.pop(stream.id) if stream.id else [None] * len(table)
             for id_, geometry, *values in zip(
                 ids, _geometries(shapes), *columns.values(), strict=True
             ):
-                file.write(
-                    f'{comma}\n{_feature(id_, dict(zip(columns, values, strict=True)), geometry)}'
-                )
+                properties = dict(zip(columns, values, strict=True))
+                file.write(f'{comma}\n{_feature(id_, properties, geometry)}')
                 comma = ','
         file.write('\n]}\n')
 
@@ -127,7 +111,7 @@ def _values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
     if column.type in (pa.float32(), pa.float64()):  # JSON has no NaN.
         column = pc.if_else(pc.is_nan(column), None, column)
     values = column.to_pylist()
-    return list(map(_parsed, values)) if is_json(field) else values
+    return list(map(_parsed, values)) if tables.is_json(field) else values
 
 
 def _parsed(text: str | None) -> Any:
@@ -154,7 +138,7 @@ class Columns:
         if self.id:
             self.fields[None] = _field(self.id, ids, pa.field(self.id, pa.string()))
         for name, own in types.items():
-            self.fields[name] = _field(name, own, pa.field(name, pa.string(), metadata=JSON))
+            self.fields[name] = _field(name, own, pa.field(name, pa.string(), metadata=tables.JSON))
 
     @staticmethod
     def _cells(feature: dict[str, Any]) -> dict[str | None, Any]:
@@ -163,7 +147,7 @@ class Columns:
     def batches(self) -> Iterator[Batch]:
         """Read all features, as :meth:`Layer.batches` does."""
         yield np.arange(0), self._table(())
-        size = BATCH_SIZE // 8  # Parsed features are large.
+        size = tables.BATCH_SIZE // 8  # Parsed features are large.
         for number, own in enumerate(batched(features(self.path), size)):
             yield np.arange(len(own)) + number * size, self._table(own)
 
@@ -172,7 +156,7 @@ class Columns:
         for name, field in self.fields.items():
             values = [row.get(name) for row in rows]
             if field.type == pa.string():
-                spell = _dumps if is_json(field) else str
+                spell = _dumps if tables.is_json(field) else str
                 values = [None if value is None else spell(value) for value in values]
             columns.append(pa.array(values, field.type))
         texts = [_dumps(f['geometry']) if f.get('geometry') else None for f in own]

@@ -119,9 +119,8 @@ def covering_values(schema: pa.Schema, shapes: list[bytes]) -> dict[str, list[di
     if schema.field(name).type.field(paths['xmin'][1]).type == pa.float32():
         bounds = np.nextafter(bounds.astype('f4'), np.float32([-np.inf] * 2 + [np.inf] * 2))
     boxes = (dict(zip(CORNERS, row, strict=True)) for row in bounds.tolist())
-    return {
-        name: [{path[1]: box.get(corner, 0) for corner, path in paths.items()} for box in boxes]
-    }
+    rows = [{path[1]: box.get(corner, 0) for corner, path in paths.items()} for box in boxes]
+    return {name: rows}
 
 
 def write(stream: Stream, path: Path, changes: Changes) -> None:

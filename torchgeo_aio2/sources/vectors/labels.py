@@ -9,11 +9,13 @@ from geopandas import GeoDataFrame
 
 from ...errors import InputError
 from ..boxes import Box
-from ..geometry import polygonal
-from ..legend import UNMAPPED, Classes, Legend, vector_legend
+from ..geometry import repaired
+from ..labelled import LabelSource
+from ..legend import CLASS_INDEX, UNMAPPED, Classes, Legend, vector_legend
 from ..mosaics import Mosaic, footprints
 from ..polygons import PolygonIndex, file_outlines, to_mosaic_crs
 from ..scenes import Images
+from .copying import check_readable
 from .layer import Layer
 from .origins import origin_field, withdrawn
 
@@ -24,7 +26,7 @@ def read_polygons(
     """Read a layer's repaired polygons near the imagery, in the first grid's CRS."""
     if not mosaics[0].georeferenced:
         raise InputError(
-            f'{mosaics[0].scenes[0].path} has no georeference, so {layer} cannot be laid over it. '
+            f'{mosaics[0].name} has no georeference, so {layer} cannot be laid over it. '
             'Georeference the images, or give masks as `labels`.'
         )
     return to_mosaic_crs(layer.polygons(footprints(mosaics), columns), mosaics[0])
@@ -39,10 +41,9 @@ def require_overlap(layer: Layer, frame: GeoDataFrame, mosaics: Sequence[Mosaic]
         raise layer.no_overlap(footprints(mosaics))
 
 
-class VectorLabels:
+class VectorLabels(LabelSource):
     """The polygons of a set of grids."""
 
-    legend: Legend
     shapes: PolygonIndex
 
     def __init__(
@@ -64,13 +65,8 @@ class VectorLabels:
             background: Whether ground with no polygon is class 0.
             decided: Verdicts; what a merge added to the layer is no label once it is rejected.
         """
-        self.layer, self.mosaics, self.classes, self.background = (
-            layer,
-            mosaics,
-            classes,
-            background,
-        )
-        self.class_field, self.decided = class_field, decided
+        self.layer, self.mosaics, self.classes = layer, mosaics, classes
+        self.class_field, self.background, self.decided = class_field, background, decided
         self.frame = self.polygons([class_field] if class_field else [])
 
     def polygons(self, columns: list[str] | None) -> GeoDataFrame:
@@ -82,8 +78,8 @@ class VectorLabels:
         if columns is not None and origin in layer.header.fields:
             columns = [*columns, origin]
         frame = read_polygons(layer, self.mosaics, columns)
-        valid = frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
-        return frame[~withdrawn(valid, origin, to_mosaic_crs(self.decided, self.mosaics[0]), True)]
+        decided = to_mosaic_crs(self.decided, self.mosaics[0])
+        return frame[~withdrawn(repaired(frame), origin, decided, True)]
 
     def require_any(self, where: Images) -> None:
         """Refuse a layer that has nothing on the imagery."""
@@ -116,3 +112,20 @@ class VectorLabels:
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Return the classes of a window; ground with no polygon is unmapped."""
         return self.shapes.rasterize(mosaic, box, UNMAPPED)
+
+    def read_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
+        """Return the id of the feature that :meth:`read` takes each pixel from, or -1."""
+        return self.shapes.rasterize_ids(mosaic, box)
+
+    def features(self) -> GeoDataFrame:
+        frame = self.polygons(None)
+        return frame.assign(**{CLASS_INDEX: self.classify(frame)})
+
+    def files(self) -> dict[str, list[dict]]:
+        layer, crs = self.layer, self.layer.crs_in_use
+        file = {'path': layer.path, 'layer': layer.header.name, 'crs': crs and crs.to_wkt()}
+        settings = {'class_field': self.class_field, 'line_width': layer.line_width}
+        return {'vector_labels': [file | settings]}
+
+    def check_exportable(self) -> None:
+        check_readable(self.layer)

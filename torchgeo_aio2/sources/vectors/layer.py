@@ -23,21 +23,15 @@ from shapely.errors import ShapelyError
 
 from ...errors import InputError, listing
 from ...files import existing
-from ..geometry import LINEAR, POLYGONAL, polygonal
+from ..geometry import LINEAR, POLYGONAL, polygonal, repaired
 from . import gdal, geoparquet, wkb
 from .region import Region, boxes_of
 from .tables import Batch, Header, flat, free_name
 
 log = logging.getLogger(__name__)
 #: The formats that can be written, by suffix.
-DRIVERS = {
-    '.gpkg': 'GPKG',
-    '.geojson': 'GeoJSON',
-    '.json': 'GeoJSON',
-    '.fgb': 'FlatGeobuf',
-    '.parquet': geoparquet.DRIVER,
-    '.geoparquet': geoparquet.DRIVER,
-}
+DRIVERS = {'.gpkg': 'GPKG', '.geojson': 'GeoJSON', '.json': 'GeoJSON', '.fgb': 'FlatGeobuf'}
+DRIVERS |= dict.fromkeys(['.parquet', '.geoparquet'], geoparquet.DRIVER)
 VECTOR_SUFFIXES = (*DRIVERS, '.shp', '.zip', '.gdb', '.kml', '.gml', '.geojsonl')
 #: What the libraries raise for a file that they cannot read or write.
 FILE_ERRORS = (DataSourceError, DataLayerError, pa.ArrowException, ShapelyError, ValueError)
@@ -84,6 +78,8 @@ class Layer:
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Turn the libraries' errors into a refusal."""
+        # FlatGeobuf's own Arrow reader returns a corrupt table after a null geometry (GDAL 3.12).
+        pyogrio.set_gdal_config_options({'OGR_FLATGEOBUF_STREAM_BASE_IMPL': 'YES'})
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings('ignore', 'Measured|Non closed ring|Several features')
@@ -95,6 +91,8 @@ class Layer:
             if self.path.lower().endswith(('.shp', '.zip')):
                 way_out += ', unless a .cpg file beside the .shp names its encoding, such as 1252'
             raise InputError(f'{self} cannot be read ({error}). {way_out}.') from error
+        finally:
+            pyogrio.set_gdal_config_options({'OGR_FLATGEOBUF_STREAM_BASE_IMPL': None})
 
     @cached_property
     def header(self) -> Header:
@@ -206,7 +204,7 @@ class Layer:
         self._widen(shapes, frame.crs)
         frame = frame.set_geometry(GeoSeries(shapes, frame.index, crs=frame.crs))
         frame = frame.to_crs(near.crs) if frame.crs and near.crs else frame
-        return frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
+        return repaired(frame)
 
     def _choose_layer(self, path: str) -> str:
         kinds = {name: kind for name, kind in pyogrio.list_layers(path) if kind}

@@ -104,9 +104,8 @@ class Changes:
         if self.added.empty:
             return bbox
         low, high = np.reshape(bbox, (2, -1)).astype(float)
-        own_low, own_high = np.pad(
-            self.added.total_bounds.reshape(2, 2), ((0, 0), (0, len(low) - 2))
-        )
+        corners = self.added.total_bounds.reshape(2, 2)
+        own_low, own_high = np.pad(corners, ((0, 0), (0, len(low) - 2)))
         if low[0] > high[0]:  # It crosses 180°.
             low[0], high[0] = -180, 180
         return [*np.minimum(low, own_low).tolist(), *np.maximum(high, own_high).tolist()]
@@ -151,11 +150,8 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_json(column: pa.Field) -> bool:
     """Say whether a field holds JSON text; Arrow marks that in two ways."""
-    marks = (
-        getattr(column.type, 'extension_name', '').encode(),
-        (column.metadata or {}).get(EXTENSION),
-    )
-    return JSON[EXTENSION] in marks
+    extension = getattr(column.type, 'extension_name', '').encode()
+    return JSON[EXTENSION] in (extension, (column.metadata or {}).get(EXTENSION))
 
 
 def to_text(value: Any) -> str:

@@ -11,15 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
-NAMES = {
-    1: 'Point',
-    2: 'LineString',
-    3: 'Polygon',
-    4: 'MultiPoint',
-    5: 'MultiLineString',
-    6: 'MultiPolygon',
-    7: 'GeometryCollection',
-}
+_SINGLE = ('Point', 'LineString', 'Polygon')
+NAMES = dict(enumerate([*_SINGLE, *(f'Multi{name}' for name in _SINGLE), 'GeometryCollection'], 1))
 #: The kinds with no curve and no M value, named as in GeoParquet and pyogrio.
 SIMPLE = NAMES | {1000 + code: f'{name} Z' for code, name in NAMES.items()}
 POLYGON, MULTIPOLYGON, COLLECTION, CURVEPOLYGON, MULTISURFACE = 3, 6, 7, 10, 12
@@ -91,8 +84,6 @@ def _padded(shape: shapely.Geometry, dimensions: int) -> bytes:
     else:
         padding = (0, 0), (0, dimensions.bit_count())
         rings = (np.pad(shapely.get_coordinates(r), padding) for r in shapely.get_rings(shape))
-        code, parts = (
-            POLYGON,
-            [struct.pack('<I', len(r)) + r.astype('<f8').tobytes() for r in rings],
-        )
+        parts = [struct.pack('<I', len(ring)) + ring.astype('<f8').tobytes() for ring in rings]
+        code = POLYGON
     return struct.pack('<BII', 1, code + 1000 * dimensions, len(parts)) + b''.join(parts)
