@@ -37,7 +37,8 @@ class Mapped(LabelSource):
 def sources():
     image = Drawn(CRS(making.CRS), PLACE, (SIZE, SIZE), NAME, np.dtype('u1'), ('r', 'g', 'b'))
     predictor = Predictor.from_checkpoint(Path(__file__).parents[1] / 'fixtures/v1.ckpt')
-    return SlidingWindow(predictor, (32, 32)), LabelledImagery(make_mosaics([image]), Mapped())
+    imagery = LabelledImagery(make_mosaics([image]), Mapped(), single_pass=True)
+    return SlidingWindow(predictor, (32, 32)), imagery
 
 
 def test_an_export():

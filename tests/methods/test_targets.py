@@ -1,15 +1,12 @@
 import pytest
 import torch
 
-from torchgeo_aio2.methods.aio2.completeness import (
-    PRECISION,
-    CompletenessEstimator,
-    CorrectionWeights,
-)
+from torchgeo_aio2.methods.aio2.completeness import CompletenessEstimator, CorrectionWeights
 from torchgeo_aio2.methods.aio2.o2c import missed_objects
 from torchgeo_aio2.methods.aio2.rule import CorrectionRule
 from torchgeo_aio2.methods.aio2.targets import PseudoLabelTargets
 from torchgeo_aio2.methods.losses import one_hot
+from torchgeo_aio2.tuning import TEACHER_PRECISION
 
 RULE = CorrectionRule([1], 0)
 
@@ -71,7 +68,7 @@ def test_the_need_follows_the_labelled_share_of_certain_pixels(labelled, trust):
     evidence(labels, one_hot(torch.ones_like(labels), 2), RULE)
     assert evidence.correction_weights.trust.tolist() == pytest.approx([0, trust], abs=1e-5)
     if labelled:
-        shortfall = max(0, 100 * PRECISION / labelled - 1)
+        shortfall = max(0, 100 * TEACHER_PRECISION / labelled - 1)
         assert evidence.correction_weights.shortfall[1] == pytest.approx(shortfall, abs=1e-5)
 
 

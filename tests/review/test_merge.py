@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 
 from tests.making import CRS, HOUSES, MAPPED, MISSING, aio2, config, export, frame, town, vector
 from tests.review.reviewing import FIRST, RELEASED, judge, save
-from torchgeo_aio2.sources.vectors import gdal, geojson, geoparquet, jsontext
+from torchgeo_aio2.sources.vectors import geoparquet, jsontext, tables
 from torchgeo_aio2.sources.vectors.layer import Layer
 
 pytestmark = pytest.mark.filterwarnings('ignore:Measured|.*non-standard|Several features')
@@ -66,7 +66,8 @@ def rows_of(path):
     if path.suffix == '.parquet':
         return pq.read_table(path).to_pylist()
     if path.suffix == '.fgb':  # Its index orders features by place.
-        rows = pyogrio.read_arrow(path, datetime_as_string=True)[1].to_pylist()
+        with Layer(str(path)).reading():  # GDAL's default reader fails on a null geometry.
+            rows = pyogrio.read_arrow(path, datetime_as_string=True)[1].to_pylist()
         return sorted(rows, key=lambda row: (row.get('origin') == 'accepted', row.get('n')))
     (table,) = query(path, 'SELECT table_name FROM gpkg_geometry_columns')[0]
     names = [row[1] for row in query(path, f'PRAGMA table_info("{table}")')]
@@ -143,7 +144,7 @@ def generated_layer(draw, path):
 def test_given_features_come_back_exactly_and_a_second_merge_changes_nothing(
     monkeypatch, suffix, data
 ):
-    for module in (gdal, geoparquet):
+    for module in (tables, geoparquet):
         monkeypatch.setattr(module, 'BATCH_SIZE', 2)
     folder = Path(mkdtemp(dir='.'))
     generated_layer(data.draw, source := folder / f'given.{suffix}')
@@ -167,7 +168,7 @@ def test_given_features_come_back_exactly_and_a_second_merge_changes_nothing(
 
 def test_geojson_text_is_copied_whatever_falls_on_the_edge_of_a_chunk(monkeypatch):
     monkeypatch.setattr(jsontext, 'CHUNK', 512)
-    monkeypatch.setattr(geojson, 'BATCH_SIZE', 3)
+    monkeypatch.setattr(tables, 'BATCH_SIZE', 3)
     rows = frame(MAPPED).to_crs(4326)
     texts = [
         f'{{"id":{17 - n},"type":"Feature","geometry":{shapely.to_geojson(shape)},'

@@ -180,7 +180,7 @@ def test_overlapping_scenes_are_all_used_and_export_each_object_once(second):
         shift = 0.4 * (second == 'shifted grid')
         raster('scenes/b.tif', IMAGE[:, :, 10:], PLACE @ Affine.translation(10 + shift, 0))
     files = {'images': 'scenes', 'labels': vector('labels.gpkg')}
-    assert {patch.mosaic for patch in module(**files).train_sampler} == {0, 1}
+    assert {patch.mosaic_index for patch in module(**files).train_sampler} == {0, 1}
     additions = export(files)
     assert additions.crs == CRS
     assert len(additions) == len(MISSING)

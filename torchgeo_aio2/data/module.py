@@ -243,9 +243,8 @@ class SceneDataModule(GeoDataModule):
         facts: dict[str, Any] = {'band_names': list(mosaic.scenes[0].band_names)}
         if stage != 'predict':
             facts |= {'classes': self.legend.table(), 'class_index': self.legend.index}
-        if stage in ('fit', 'export'):
-            facts |= {'has_background': self.vector_labels, 'reviewed': bool(self.sources.reviews)}
         if stage == 'fit':
+            facts |= {'has_background': self.vector_labels, 'reviewed': bool(self.sources.reviews)}
             facts |= {'value_range': self.split.value_range, 'fingerprint': self.fingerprint}
             facts |= {'mean': self.mean.tolist(), 'std': self.std.tolist()}
             facts |= {'resolution': (area := mosaic.pixel_area) and area**0.5}

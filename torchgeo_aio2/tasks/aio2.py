@@ -158,8 +158,8 @@ class AIO2Segmentation(BaseSegmentation):
         return super().configure_callbacks() + [self.schedule] * (not present)
 
     def setup(self, stage: str) -> None:
+        self._inherit({'background_class': 0} if self.data.profile(stage).has_background else {})
         super().setup(stage)
-        self._inherit({'background_class': 0} if self.data_profile.has_background else {})
 
     def on_train_start(self) -> None:
         super().on_train_start()

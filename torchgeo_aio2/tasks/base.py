@@ -291,6 +291,10 @@ class BaseSegmentation(SemanticSegmentation):
 
     # From a batch to logits.
 
+    def normalise(self, image: Tensor, valid: Tensor | None = None) -> Tensor:
+        """Apply the band statistics to ``(B, C, H, W)``; invalid pixels become the mean."""
+        return normalise(image, valid, self.band_mean, self.band_std)
+
     def inputs(self, batch: Sample) -> Tensor:
         """Return a batch's normalised images, ``(B, C, H, W)``."""
         image, own, data = batch['image'].flatten(1, -3), self.profile, self.data_profile
@@ -298,7 +302,7 @@ class BaseSegmentation(SemanticSegmentation):
             image = self.data.raw_images(image)
         elif data.raw and own.mean and not own.raw:
             image = (image - band_values(own.mean, image)) / band_values(own.std, image)
-        return normalise(image, batch.get('mask_valid'), self.band_mean, self.band_std)
+        return self.normalise(image, batch.get('mask_valid'))
 
     def given_labels(self, batch: Sample) -> Tensor:
         """Return a batch's ``(B, H, W)`` labels, with 255 for all that are ignored."""
@@ -312,8 +316,7 @@ class BaseSegmentation(SemanticSegmentation):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the logits, ``(B, C, H, W)``, of images as the data module serves them."""
-        x = normalise(x.flatten(1, -3), None, self.band_mean, self.band_std)
-        return self.class_logits(self.predicting_network, x)
+        return self.class_logits(self.predicting_network, self.normalise(x.flatten(1, -3)))
 
     def predicted_logits(self, batch: Sample) -> Tensor:
         """Return the logits by which a batch is validated, tested or predicted."""

@@ -1,9 +1,23 @@
 """Auxiliary decoders: a 1×1 convolution and a pixel shuffle each, run as one product."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
-from .perturbations import Perturbed
+
+class Perturbed(NamedTuple):
+    """Perturbed copies of z for D decoders, as factors, so that a mask needs no copy of z.
+
+    Attributes:
+        features: z itself, ``(B, C, h, w)``, or a copy for each decoder, ``(D, B, C, h, w)``.
+        channels: A factor for each channel, ``(D, B, C, 1, 1)``.
+        positions: A factor for each position, ``(D or 1, B, 1, h, w)``.
+    """
+
+    features: Tensor
+    channels: Tensor | None = None
+    positions: Tensor | None = None
 
 
 class AuxiliaryDecoders(nn.Module):
@@ -30,11 +44,8 @@ class AuxiliaryDecoders(nn.Module):
         if z.ndim == 5:
             logits = weight @ z.flatten(-2)
         else:  # One product serves all decoders.
-            logits = (
-                (weight.transpose(0, 1).flatten(1, 2) @ z.flatten(-2))
-                .unflatten(1, (self.count, -1))
-                .transpose(0, 1)
-            )
+            logits = weight.transpose(0, 1).flatten(1, 2) @ z.flatten(-2)
+            logits = logits.unflatten(1, (self.count, -1)).transpose(0, 1)
         logits = logits.unflatten(-1, z.shape[-2:])
         bias = self.bias.to(logits.dtype)[:, None, :, None, None]
         logits = (

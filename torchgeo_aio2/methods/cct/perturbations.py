@@ -1,60 +1,42 @@
 """The perturbations of the encoder's features z, each for many decoders and images at once."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..components import label_components
-
-if TYPE_CHECKING:
-    from .decoders import AuxiliaryDecoders
-
-
-class Perturbed(NamedTuple):
-    """Perturbed copies of z for D decoders, as factors, so that a mask needs no copy of z.
-
-    Attributes:
-        features: z itself, ``(B, C, h, w)``, or a copy for each decoder, ``(D, B, C, h, w)``.
-        channels: A factor for each channel, ``(D, B, C, 1, 1)``.
-        positions: A factor for each position, ``(D or 1, B, 1, h, w)``.
-    """
-
-    features: Tensor
-    channels: Tensor | None = None
-    positions: Tensor | None = None
-
+from .decoders import AuxiliaryDecoders, Perturbed
 
 #: Takes z, the main prediction at z's size (``(B, h, w)`` uint8: 0 off objects, else 1 + class),
 #: and the decoders that will see the result.
-Perturbation = Callable[[Tensor, Tensor, 'AuxiliaryDecoders'], Perturbed]
+Perturbation = Callable[[Tensor, Tensor, AuxiliaryDecoders], Perturbed]
 
 
-def feature_noise(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> Perturbed:
+def feature_noise(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
     """F-Noise: scale each value by up to 30%. The images of a batch share the noise."""
     return Perturbed(z * z.new_empty(decoders.count, 1, *z.shape[1:]).uniform_(0.7, 1.3))
 
 
-def feature_drop(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> Perturbed:
+def feature_drop(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
     """F-Drop: zero the most active positions."""
     activity = z.detach().sum(1, keepdim=True, dtype=torch.float32)
     gamma = activity.new_empty(decoders.count, len(z), 1, 1, 1).uniform_(0.6, 0.9)
     return Perturbed(z, positions=activity < gamma * activity.amax((2, 3), keepdim=True))
 
 
-def object_mask(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> Perturbed:
+def object_mask(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
     """Obj-Msk: zero the predicted objects."""
     return Perturbed(z, positions=objects[None, :, None] == 0)
 
 
-def context_mask(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> Perturbed:
+def context_mask(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
     """Con-Msk: zero all but the predicted objects."""
     return Perturbed(z, positions=objects[None, :, None] != 0)
 
 
-def guided_cutout(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> Perturbed:
+def guided_cutout(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
     """G-Cutout: in each predicted object's bounding box, zero a box of 0.4 of each side."""
     ids, count = label_components(objects)
     (batch, height, width), device = objects.shape, z.device
@@ -82,7 +64,7 @@ def guided_cutout(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> 
     return Perturbed(z, positions=corners.cumsum(2).cumsum(3)[:, :, None, :-1, :-1] == 0)
 
 
-def adversarial(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> Perturbed:
+def adversarial(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
     """I-VAT: add the direction, of length 2, that changes each decoder's output most."""
     with torch.no_grad(), torch.autocast(z.device.type, enabled=False):
         start = torch.rand(decoders.count, *z.shape, device=z.device) - 0.5
@@ -92,7 +74,7 @@ def adversarial(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> Pe
     return Perturbed(z + direction)
 
 
-def channel_dropout(z: Tensor, objects: Tensor, decoders: 'AuxiliaryDecoders') -> Perturbed:
+def channel_dropout(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
     """DropOut: zero half of the channels, and double the rest."""
     return Perturbed(z, channels=2 * z.new_empty(decoders.count, *z.shape[:2], 1, 1).bernoulli_())
 
