@@ -1,10 +1,11 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
-from benchmarks.accuracy.baselines import RelaxedLoss, majority_vote
-from tests.making import config, saved, torchgeo
+from benchmarks.accuracy.baselines import Bootstrapping, PixelWise, RelaxedLoss, majority_vote
+from tests.making import HOUSES, MAPPED, Perfect, burnt, config, saved, torchgeo
 
 
 def test_relaxation_forgives_either_class_at_a_border():
@@ -15,6 +16,24 @@ def test_relaxation_forgives_either_class_at_a_border():
 def test_a_vote_respects_fixed_classes_and_ignored_pixels():
     labels, regions = torch.tensor([1, 1, 0, 2, 2, 2, 255, 0, 1]), torch.tensor([1] * 7 + [0] * 2)
     assert majority_vote(labels, regions, 3, [2]).tolist() == [1, 1, 1, 2, 2, 2, 255, 0, 1]
+
+
+def corrected(rule):
+    """Apply a rule to the town, of which the network is 99.9% sure; return the objects."""
+    task = type('Task', (Perfect, rule), {})(task='binary')
+    x = torch.tensor(9 * burnt(HOUSES) - 3.5).float().expand(1, 3, -1, -1)
+    target, weight = task.correct(x, task.model(x), torch.tensor(burnt(MAPPED))[None].long(), {})
+    assert weight is None
+    return (target[0] if target.ndim == 3 else target[0, 1]).numpy()
+
+
+def test_pixel_wise_relabels_all_that_the_teacher_is_sure_of():
+    np.testing.assert_array_equal(corrected(PixelWise), burnt(HOUSES))
+
+
+def test_bootstrapping_blends_label_and_prediction():
+    expected = 0.7 * burnt(MAPPED) + 0.3 * burnt(HOUSES)
+    np.testing.assert_allclose(corrected(Bootstrapping), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize('name', ['PixelWise', 'Bootstrapping', 'SuperpixelVote', 'Relaxation'])

@@ -4,12 +4,17 @@ import runpy
 import sys
 from pathlib import Path
 
+import geopandas
+import numpy as np
 import pytest
+import torch
 import yaml
 from affine import Affine
+from PIL import Image
 
-from tests.making import ACCELERATOR, HOUSES, PLACE, burnt, picture, raster, torchgeo, vector
+from tests.making import ACCELERATOR, HOUSES, PLACE, burnt, picture, raster, saved, torchgeo, vector
 from tests.tasks.test_stock import landcover_ai
+from torchgeo_aio2.review.geopackage import read_run
 
 ROOT = Path(__file__).parents[1]
 SMALL = [
@@ -20,6 +25,18 @@ SMALL = [
     '--trainer.devices=1',
 ]
 SIZES = {'patch_size': 32, 'batch_size': 2}
+
+
+def assert_trained_as(arguments, epochs):
+    (path,) = Path('runs').rglob('epoch=*.ckpt')
+    checkpoint = saved(path)
+    own = checkpoint['torchgeo_aio2']
+    used = checkpoint['hyper_parameters'] | own.get('settings', {})
+    assert {name: used[name] for name in arguments} == arguments
+    assert (checkpoint['epoch'] + 1, checkpoint['global_step']) == (epochs, 2 * epochs)
+    assert all(value.isfinite().all() for value in checkpoint['state_dict'].values())
+    if 'phase' in own:
+        assert own['phase']['start'] < epochs
 
 
 @pytest.mark.parametrize(
@@ -47,10 +64,12 @@ def test_configuration(path, caplog):
         model['act_window_sizes'], more = [2], ['--trainer.max_epochs=5']
     Path('config.yaml').write_text(yaml.safe_dump(text))
     torchgeo('fit', '--config', 'config.yaml', *SMALL, *more)
-    assert len(list(Path('runs').rglob('epoch=*.ckpt'))) == 1
-    assert len(list(Path('runs').rglob('corrections.gpkg'))) == (
-        'ExportCorrections' in path.read_text()
-    )
+    assert_trained_as(model, epochs=5 if more else 2)
+    reviews = list(Path('runs').rglob('corrections.gpkg'))
+    assert len(reviews) == ('ExportCorrections' in path.read_text())
+    for review in reviews:
+        labelled = [row['pixels'][0] for row in read_run(review)['classes'] if row['corrected']]
+        assert min(labelled) > 0 and len(geopandas.read_file(review, layer='labels')) >= 8
     if path.stem == 'quickstart':
         assert (
             'left-out buildings' in caplog.messages[-1]
@@ -58,14 +77,36 @@ def test_configuration(path, caplog):
         )
 
 
-@pytest.mark.parametrize(
-    ('name', 'result'),
-    [('review_loop', 'map.gpkg'), ('plain_pytorch', 'plain.pt'), ('smoothness', 'smoothness.png')],
-)
-def test_example(name, result, monkeypatch):
+def example(name, result, monkeypatch):
     monkeypatch.setattr(sys, 'argv', [name, '2'])
     runpy.run_path(str(ROOT / f'examples/{name}.py'), run_name='__main__')
-    assert len(list(Path('runs').rglob(result))) == 1
+    (path,) = Path('runs').rglob(result)
+    return path
+
+
+def test_the_review_loop_keeps_the_map_and_adds_only_left_out_buildings(monkeypatch):
+    merged = geopandas.read_file(example('review_loop', 'map.gpkg', monkeypatch))
+    given, left_out = (
+        geopandas.read_file(next(Path('runs').rglob(name)))
+        for name in ('labels.gpkg', 'left_out.gpkg')
+    )
+    assert merged.geometry[: len(given)].geom_equals_exact(given.geometry, 0).all()
+    assert merged[len(given) :].intersects(left_out.union_all()).all()
+
+
+def test_the_plain_loop_corrects_and_saves_a_teacher(monkeypatch, capsys):
+    state = torch.load(example('plain_pytorch', 'plain.pt', monkeypatch))
+    assert state['encoder.bn1.num_batches_tracked'] == 8
+    assert all(value.isfinite().all() for value in state.values())
+    first, second = capsys.readouterr().out.splitlines()
+    assert first.endswith(' 0 pixels added') and second.startswith('epoch 2')
+
+
+def test_the_smoothness_picture_has_four_drawn_panels(monkeypatch):
+    image = np.asarray(
+        Image.open(example('smoothness', 'smoothness.png', monkeypatch)).convert('L')
+    )
+    assert all(panel[60:-20, 20:-20].std() > 5 for panel in np.hsplit(image, 4))
 
 
 def test_stock_example():
@@ -78,4 +119,4 @@ def test_stock_example():
         '--data.batch_size=2',
         '--model.backbone=tu-test_resnet',
     )
-    assert len(list(Path('runs').rglob('epoch=*.ckpt'))) == 1
+    assert_trained_as({'num_classes': 5, 'backbone': 'tu-test_resnet'}, epochs=2)

@@ -6,12 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import rasterio
 import timm
 import torch
 from torchgeo.tasks import SemanticSegmentation
 from torchvision.models._api import WeightsEnum
 
 from tests.making import aio2, config, last_checkpoint, picture, raster, saved, torchgeo, town
+from torchgeo_aio2.review.geopackage import read_run
 
 UNET = {'model': 'unet', 'backbone': 'tu-test_resnet', 'lr': 0.0}
 ONCE = {'max_epochs': 1, 'limit_val_batches': 0}
@@ -136,4 +138,8 @@ def test_a_checkpoint_needs_no_download(command, monkeypatch):
         last_checkpoint(),
     ]
     (aio2 if command == 'export' else torchgeo)(command, *arguments)
-    assert len([*Path().rglob('*_classes.tif'), *Path().rglob('corrections.gpkg')]) == 1
+    if command == 'predict':
+        with rasterio.open(next(Path().rglob('*_probabilities.tif'))) as file:
+            assert 0 < file.read().min() < file.read().max() < 1
+    else:
+        assert read_run('review/corrections.gpkg')['epoch'] == 1 + (command == 'fit')

@@ -30,6 +30,7 @@ from tests.making import (
     vector,
 )
 from torchgeo_aio2 import AIO2Segmentation, find_nearest_checkpoint
+from torchgeo_aio2.review.geopackage import read_run
 
 PERFECT = 'tests.making.Perfect'
 EVERY_EPOCH = {
@@ -258,21 +259,26 @@ def test_a_loaded_checkpoint_normalises_by_itself():
     torch.testing.assert_close(override.eval()(x), task.model.eval()(normalised))
 
 
-def test_an_optimizer_from_the_command_line_trains_a_network_sized_in_setup():
+class OwnOptimizer(AIO2Segmentation):
+    def configure_optimizers(self):
+        optimizer = getattr(torch.optim, self.kind)(self.parameters(), 0.1, weight_decay=0.01)
+        return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
+
+
+@pytest.mark.parametrize('kind', ['SGD', 'Adagrad'])
+def test_an_optimizer_from_the_command_line_trains_a_network_sized_in_setup(kind, monkeypatch):
     data = town() | {'images': raster('five.tif', picture(bands=5))}
-    torchgeo(
-        'fit',
-        *config(data, trainer={'callbacks': [EVERY_EPOCH]}),
-        '--optimizer',
-        'SGD',
-        '--optimizer.lr',
-        0.1,
-    )
-    first, second = (
-        saved(f'all/epoch={n}.ckpt')['state_dict']['model.backbone.0.weight'] for n in (0, 1)
-    )
-    assert first.shape[1] == 5
-    assert not torch.equal(first, second)
+    optimizer = ['--optimizer', kind, '--optimizer.lr', 0.1, '--optimizer.weight_decay', 0.01]
+    schedule = ['--lr_scheduler', 'ExponentialLR', '--lr_scheduler.gamma', 0.5]
+    torchgeo('fit', *config(data, trainer={'callbacks': [EVERY_EPOCH]}), *optimizer, *schedule)
+    first, second = (saved(f'all/epoch={n}.ckpt') for n in (0, 1))
+    weights = [
+        checkpoint['state_dict']['model.backbone.0.weight'] for checkpoint in (first, second)
+    ]
+    assert weights[0].shape[1] == 5 and not torch.equal(*weights)
+    monkeypatch.setattr(OwnOptimizer, 'kind', kind, raising=False)
+    torchgeo('fit', *config(data, task=f'{__name__}.OwnOptimizer'))
+    assert_same_weights(saved(), second)
 
 
 def test_the_warm_up_neither_stops_early_nor_keeps_the_best_checkpoint():
@@ -305,7 +311,9 @@ def test_trainer_options(trainer, model, steps):
     torchgeo('fit', *config(None, model, trainer, {}))
     assert saved()['state_dict']['mean_teacher._extra_state'] == steps
     assert saved()['global_step'] == steps
-    assert Path('review/corrections.gpkg').exists()
+    run = read_run('review/corrections.gpkg')
+    assert saved(run['checkpoint'])['torchgeo_aio2']['phase']['start'] == phase()['start'] == 1
+    assert run['classes'][1]['pixels'][0] == burnt(MAPPED).sum()
 
 
 def test_fast_dev_run_corrects_and_writes_nothing(caplog):

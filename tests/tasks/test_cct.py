@@ -205,6 +205,9 @@ def test_domains_share_an_encoder_and_have_their_own_metrics_and_predictions():
     )
     houses, cover = (task.domains[name].model for name in ('houses', 'cover'))
     assert houses.backbone[2].weight is cover.backbone[2].weight
+    pairs = zip(houses.named_parameters(), cover.parameters(), strict=True)
+    shared = {name.rpartition('.')[0] for (name, own), other in pairs if own is other}
+    assert shared == {'backbone.0', 'backbone.2', 'backbone.4'}  # Of the first, only the bias fits.
     assert not torch.equal(houses.backbone[8].weight, cover.backbone[8].weight)
     assert task(torch.zeros(1, 5, 8, 8), 'cover').shape[1] == 3
     torchgeo('test', *arguments, '--ckpt_path', last_checkpoint())
