@@ -1,4 +1,4 @@
-"""Files to pixels and features: rasters, mosaics, vectors, masks and their legend. No torch."""
+"""Reading imagery and labels: rasters, mosaics, vectors, masks and legends. No torch."""
 
 from .boxes import Box
 from .labelled import LabelledImagery, LabelSource

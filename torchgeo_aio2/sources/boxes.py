@@ -7,7 +7,14 @@ from rasterio.windows import Window
 
 
 class Box(NamedTuple):
-    """Columns from x0 and rows from y0, up to but not including x1 and y1."""
+    """A pixel window: columns from x0 and rows from y0, up to but not including x1 and y1.
+
+    Attributes:
+        x0: The first column.
+        y0: The first row.
+        x1: One past the last column.
+        y1: One past the last row.
+    """
 
     x0: int
     y0: int
@@ -16,7 +23,13 @@ class Box(NamedTuple):
 
     @classmethod
     def at(cls, x: int, y: int, shape: tuple[int, int]) -> 'Box':
-        """Make a box from its corner and its (height, width)."""
+        """Make a box from its top left corner and its size.
+
+        Args:
+            x: The first column.
+            y: The first row.
+            shape: Height and width in pixels.
+        """
         return cls(x, y, x + shape[1], y + shape[0])
 
     @property
@@ -39,28 +52,28 @@ class Box(NamedTuple):
         return Box(self.x0 - margin, self.y0 - margin, self.x1 + margin, self.y1 + margin)
 
     def inside(self, outer: 'Box') -> 'Box':
-        """Slide into *outer*, or to its top left corner if it is too small."""
+        """Shift the box to lie inside *outer*, or to its top left corner if it does not fit."""
         height, width = self.shape
         x, y = min(self.x0, outer.x1 - width), min(self.y0, outer.y1 - height)
         return Box.at(max(x, outer.x0), max(y, outer.y0), self.shape)
 
     def within(self, outer: 'Box') -> tuple:
-        """Index this box in an array whose last two axes cover *outer*."""
+        """Return the slices that select this box in an array whose last two axes cover *outer*."""
         rows = slice(self.y0 - outer.y0, self.y1 - outer.y0)
         return ..., rows, slice(self.x0 - outer.x0, self.x1 - outer.x0)
 
     def window(self, outer: 'Box') -> Window:
-        """Name this box to rasterio, in a file that covers *outer*."""
+        """Return this box as a rasterio window of a file that covers *outer*."""
         return Window(self.x0 - outer.x0, self.y0 - outer.y0, *self.shape[::-1])
 
     def cells(self, size: int) -> Iterator['Box']:
-        """Yield the squares of a lattice from (0, 0) that this box meets, row by row."""
+        """Yield the *size* px squares, aligned to (0, 0), that intersect this box, row by row."""
         for y in range(self.y0 // size * size, self.y1, size):
             for x in range(self.x0 // size * size, self.x1, size):
                 yield Box(x, y, x + size, y + size)
 
     def tiles(self, shape: tuple[int, int]) -> Iterator['Box']:
-        """Cover this box, from its corner, with boxes of one shape."""
+        """Cover this box with tiles of (height, width) *shape*; the last ones may overhang."""
         for y in range(self.y0, self.y1, shape[0]):
             for x in range(self.x0, self.x1, shape[1]):
                 yield Box.at(x, y, shape)

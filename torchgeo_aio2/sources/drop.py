@@ -20,7 +20,16 @@ from .vectors.tables import Changes, flat
 
 
 def choose(count: int, rate: float, seed: int) -> np.ndarray:
-    """Mark a share of *count* objects. With one seed, a higher rate adds to a lower one."""
+    """Choose a random share of objects. With one seed, a higher rate adds to a lower one.
+
+    Args:
+        count: The number of objects.
+        rate: The share to choose, from 0 to 1.
+        seed: Fixes the order in which objects are chosen.
+
+    Returns:
+        A boolean mask of the chosen ones, ``(count,)``.
+    """
     if not 0 <= rate <= 1:
         raise InputError(f'--rate {rate} must be a share from 0 to 1, such as 0.5.')
     return np.random.default_rng(seed).permutation(count) < round(rate * count)
@@ -43,7 +52,7 @@ def drop(
         labels: A vector file, or a mask file or folder.
         output: The new file or folder.
         rate: The share to leave out.
-        seed: Which ones.
+        seed: Seed of the random choice.
         layer: The layer of a vector file.
         class_field: The attribute that *classes* are values of.
         classes: The values or colours whose objects may be left out; default all.

@@ -1,4 +1,4 @@
-"""Between polygons and pixels."""
+"""Rasterizing, polygonizing and other operations on arrays of shapely geometries."""
 
 import itertools
 
@@ -18,7 +18,12 @@ EQUAL_AREA_WIDTH = 34_735_060.890322745
 
 
 def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
-    """Apply an affine transform to geometries."""
+    """Apply an affine transform to geometries.
+
+    Args:
+        geometries: Shapely geometries, ``(N,)``.
+        transform: Maps their (x, y), for example from pixels to a CRS.
+    """
     return shapely.transform(geometries, lambda x, y: transform @ (x, y), interleaved=False)
 
 
@@ -45,7 +50,15 @@ def rasterize(
     corner: tuple[int, int],
     out: np.ndarray,
 ) -> np.ndarray:
-    """Paint polygons, in order, on the window of a pixel grid that starts at *corner* (x, y)."""
+    """Rasterize polygons into a window of a pixel grid; later ones cover earlier ones.
+
+    Args:
+        polygons: Polygons or multipolygons in the raster's CRS, ``(N,)``.
+        values: The value to write for each, ``(N,)``.
+        transform: From pixels to the CRS, for the whole raster rather than the window.
+        corner: The (column, row) of the window's top left pixel.
+        out: The window, ``(H, W)``; it is changed in place and returned.
+    """
     parts, owner = shapely.get_parts(polygons, return_index=True)
     _, xy, (rings, shapes) = shapely.to_ragged_array(parts)
     # GDAL's own arithmetic, then a whole-number shift: an edge through a pixel's centre falls
@@ -68,7 +81,15 @@ def rasterize(
 
 
 def polygonize(ids: np.ndarray, corner: tuple[int, int] = (0, 0)) -> tuple[np.ndarray, np.ndarray]:
-    """Outline the areas of equal non-zero value, in pixels; return polygons and their values."""
+    """Polygonize the 4-connected regions of equal, non-zero value.
+
+    Args:
+        ids: An integer raster, ``(H, W)``, of a dtype that ``rasterio.features.shapes`` takes.
+        corner: The (column, row) of its top left pixel, added to all coordinates.
+
+    Returns:
+        The polygons in pixel coordinates, and the value of each; both ``(N,)``.
+    """
     points: list[tuple[float, float]] = []
     rings, shapes, values = [0], [0], []
     # 8-connectivity would give invalid polygons where pixels touch at a corner.
@@ -86,7 +107,15 @@ def polygonize(ids: np.ndarray, corner: tuple[int, int] = (0, 0)) -> tuple[np.nd
 
 
 def touching(geometries: np.ndarray, distance: float = 0) -> np.ndarray:
-    """Return the ``(2, N)`` pairs of geometries that lie within *distance* of each other."""
+    """Find the pairs of geometries that intersect or lie close together.
+
+    Args:
+        geometries: Shapely geometries, ``(N,)``.
+        distance: The widest gap that counts, in their units.
+
+    Returns:
+        Index pairs, ``(2, P)``, in both orders and including each geometry with itself.
+    """
     tree = shapely.STRtree(geometries)
     if distance:
         return tree.query(geometries, 'dwithin', distance=distance)
@@ -94,7 +123,15 @@ def touching(geometries: np.ndarray, distance: float = 0) -> np.ndarray:
 
 
 def groups(pairs: np.ndarray, count: int) -> np.ndarray:
-    """Number the groups into which ``(2, N)`` pairs link *count* items."""
+    """Label the connected components of a graph.
+
+    Args:
+        pairs: Its edges as node indices, ``(2, P)``.
+        count: The number of nodes.
+
+    Returns:
+        Each node's component, from 0, ``(count,)``.
+    """
     links = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
     return connected_components(links, directed=False)[1]
 
@@ -112,7 +149,12 @@ def ground_area(polygons: GeoSeries) -> np.ndarray:
 
 
 def in_crs(shapes: GeoSeries, crs: CRS | int | None) -> GeoSeries:
-    """Reproject shapes, and cut in two those that would span the world because they cross 180°."""
+    """Reproject shapes, and split those that cross the antimeridian in a geographic CRS.
+
+    Args:
+        shapes: Returned unchanged if they have no CRS.
+        crs: The target CRS or its EPSG code; None leaves the shapes unchanged.
+    """
     if not shapes.crs or not crs or shapes.crs.equals(crs):
         return shapes
     result = shapes.to_crs(crs)
@@ -127,7 +169,7 @@ def in_crs(shapes: GeoSeries, crs: CRS | int | None) -> GeoSeries:
 
 
 def _across_antimeridian(shapes: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
-    """Find the shapes that lie at both edges of a world map; return them made whole in the east."""
+    """Return the indices of shapes that cross 180°, and those shapes unwrapped to the east."""
     west, _, east, _ = shapely.bounds(shapes).T
     wide = np.flatnonzero(east - west > width / 2)
     whole = shapely.transform(

@@ -1,4 +1,4 @@
-"""Imagery together with all that is known about its labels."""
+"""Imagery paired with its labels, mapped areas and review verdicts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from .legend import IGNORE, UNMAPPED, Legend
 from .mosaics import Mosaic
 from .polygons import PolygonIndex
 
-#: Stands for a rejected addition among the classes of accepted ones.
+#: The value of a rejected addition in a verdict raster, where accepted ones have their class.
 REJECTED = UNMAPPED
 #: Imagery, and labels, stay in memory once read if all of them fit in this many bytes.
 CACHE_BYTES = 400 << 20
@@ -22,18 +22,26 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 
 class LabelSource:
-    """Labels of any origin. Subclass it and write :meth:`read`; by itself it labels nothing.
+    """Base class for labels. Subclasses override :meth:`read`; here every pixel is unmapped.
 
     Attributes:
         legend: The classes.
-        background: Whether mapped ground on which no label lies is class 0.
+        background: Whether unlabelled pixels inside the mapped area are class 0.
     """
 
     legend: Legend
     background = False
 
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        """Return the uint8 classes, ``IGNORE`` or ``UNMAPPED`` of a mosaic's window, ``(H, W)``."""
+        """Read the labels of a window.
+
+        Args:
+            mosaic: The imagery on whose pixel grid they are wanted.
+            box: The window in the mosaic's pixels; it may extend beyond the mosaic.
+
+        Returns:
+            uint8 class indices, ``IGNORE`` or ``UNMAPPED``, ``(H, W)``.
+        """
         return np.full(box.shape, UNMAPPED, np.uint8)
 
     def features(self) -> GeoDataFrame | None:
@@ -41,21 +49,21 @@ class LabelSource:
         return None
 
     def files(self) -> dict[str, list[dict]]:
-        """Describe the files, by the keys that a review file has for them."""
+        """List the label files for a review file's record, under ``vector_labels`` or ``masks``."""
         return {}
 
     def check_exportable(self) -> None:
-        """Refuse now what only an export or a merge would read."""
+        """Raise now for faults that would otherwise show only in an export or a merge."""
 
 
 class Pixels(NamedTuple):
-    """A window of ground.
+    """The imagery and labels of one window.
 
     Attributes:
-        image: ``(C, H, W)``, as in the files; 0 where invalid.
-        valid: Where there is imagery.
-        mask: uint8 classes, or ``IGNORE`` or ``UNMAPPED``.
-        fixed: Where nothing may be added.
+        image: ``(C, H, W)``, with the files' values and dtype; 0 where invalid.
+        valid: Where there is imagery, bool ``(H, W)``.
+        mask: uint8 class indices, ``IGNORE`` or ``UNMAPPED``, ``(H, W)``.
+        fixed: Where nothing may be added (complete areas, rejected additions), bool ``(H, W)``.
     """
 
     image: np.ndarray
@@ -66,16 +74,16 @@ class Pixels(NamedTuple):
 
 @dataclass
 class LabelledImagery:
-    """Grids, their labels, and the areas and verdicts that qualify those.
+    """Mosaics with their labels, and the areas and review verdicts that amend the labels.
 
     Attributes:
         mosaics: The imagery.
         labels: Its labels, if any.
-        area: Inside it, ground with no polygon is background.
+        area: The mapped area. Inside it, unlabelled pixels are class 0 if ``labels.background``.
         complete: Where the labels are known to be complete.
         verdicts: Accepted additions with their class, and rejected ones.
-        clip_to_area: Whether even labelled ground is unmapped outside *area*.
-        single_pass: Whether each pixel is read once, so that keeping it gains nothing.
+        clip_to_area: Whether even labelled pixels count as unmapped outside *area*.
+        single_pass: Whether each pixel is read once, so that caching gains nothing.
     """
 
     mosaics: Sequence[Mosaic]
@@ -90,7 +98,7 @@ class LabelledImagery:
     def __post_init__(self) -> None:
         self.pixels = sum(box.area for mosaic in self.mosaics for box in mosaic.boxes)
         depth = max(mosaic.count * mosaic.dtype.itemsize for mosaic in self.mosaics)
-        # Counted in whole squares, as they are kept: small images take more than their pixels.
+        # Counted in whole cells, as they are cached: small images take more than their pixels.
         kept = sum(len(mosaic.cells(_Cells.SIZE)) for mosaic in self.mosaics) * _Cells.SIZE**2
         self.keeps_images = not self.single_pass and kept * (depth + 1) <= CACHE_BYTES
         self.keeps_labels = not self.single_pass and kept * 2 <= CACHE_BYTES
@@ -99,20 +107,35 @@ class LabelledImagery:
         return self.__dict__ | {'_caches': {}}  # Spawned workers read for themselves.
 
     def for_export(self) -> 'LabelledImagery':
-        """Return this ground for one pass that sees every label, inside *area* or not."""
+        """Return an uncached copy that shows every label, inside *area* or not."""
         return replace(self, clip_to_area=False, single_pass=True)
 
     def read(self, index: int, box: Box) -> Pixels:
-        """Read a window of a grid."""
+        """Read the imagery and labels of a window.
+
+        Args:
+            index: The mosaic's position in ``mosaics``.
+            box: The window in that mosaic's pixels; it may extend beyond the mosaic.
+        """
         return Pixels(*self.read_image(index, box), *self.read_labels(index, box))
 
     def read_image(self, index: int, box: Box) -> Pair:
-        """Return a window's ``image`` and ``valid``."""
+        """Read a window's ``image`` and ``valid``, as in :class:`Pixels`.
+
+        Args:
+            index: The mosaic's position in ``mosaics``.
+            box: The window in that mosaic's pixels.
+        """
         read = self.mosaics[index].read
         return self._cells('image', index, read)(box) if self.keeps_images else read(box)
 
     def read_labels(self, index: int, box: Box) -> Pair:
-        """Return a window's ``mask`` and ``fixed``."""
+        """Read a window's ``mask`` and ``fixed``, as in :class:`Pixels`.
+
+        Args:
+            index: The mosaic's position in ``mosaics``.
+            box: The window in that mosaic's pixels.
+        """
         read = partial(self._compose, self.mosaics[index])
         return self._cells('labels', index, read)(box) if self.keeps_labels else read(box)
 
@@ -133,13 +156,13 @@ class LabelledImagery:
             verdict = self.verdicts.rasterize(mosaic, box, IGNORE)
             np.copyto(mask, verdict, where=verdict < REJECTED)
             fixed |= verdict == REJECTED
-            if self.labels.background or len(self.labels.legend.names) == 2:  # 0 is open ground.
+            if self.labels.background or len(self.labels.legend.names) == 2:  # 0 is background.
                 mask[(verdict == REJECTED) & (mask == UNMAPPED)] = 0
         return mask, fixed
 
 
 class _Cells:
-    """Keeps what a reader returns, in squares."""
+    """A cache of a window reader's results, in square cells."""
 
     SIZE = 256
 

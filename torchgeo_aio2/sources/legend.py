@@ -1,4 +1,4 @@
-"""Which value in a user's labels is which class."""
+"""The mapping from the values in a user's labels to class indices."""
 
 import logging
 import re
@@ -16,9 +16,9 @@ from .rasters import COLOUR, NODATA, colour_code, colour_of
 
 log = logging.getLogger(__name__)
 
-#: Pixels that are neither taught nor searched for additions.
+#: Pixels that are neither trained on nor searched for additions.
 IGNORE = 255
-#: Ground that nobody has mapped: not taught, but searched. It also bounds the number of classes.
+#: Pixels that nobody has mapped: searched, but not trained on. Also the most classes there can be.
 UNMAPPED = 254
 #: The column that holds a polygon's class, under a name that no user's attribute has.
 CLASS_INDEX = '_class_index'
@@ -28,7 +28,7 @@ Classes = Sequence[Any] | Mapping[Any, int]
 
 
 def key(value: object) -> Key | None:
-    """Reduce a class value to what identifies it, whatever its type, case and spacing."""
+    """Normalise a class value for comparison, whatever its type, case and spacing; None if null."""
     if value is None or value is pd.NA:
         return None
     text = ' '.join(unicodedata.normalize('NFC', str(value)).split()).casefold()
@@ -44,7 +44,7 @@ def key(value: object) -> Key | None:
 
 
 def name_of(value: object) -> str:
-    """Spell a class value. YAML reads the common tag ``yes`` as True."""
+    """Return a class value as a name. YAML reads the common tag ``yes`` as True."""
     return ('yes' if value else 'no') if isinstance(value, bool) else str(value).strip()
 
 
@@ -53,7 +53,7 @@ class Legend:
     """The classes of a set of labels.
 
     Attributes:
-        index: The class of each known :func:`key`.
+        index: The class index of each known :func:`key`.
         values: For each class, the first value that stands for it in the labels, or None.
         names: For each class, its name.
     """
@@ -64,19 +64,24 @@ class Legend:
 
     @classmethod
     def of(cls, classes: Mapping[Any, int], names: Sequence[str] | None = None) -> 'Legend':
-        """Build a legend from a map of values to classes."""
-        numbers = set(classes.values()) - {IGNORE}
-        if not numbers or not numbers <= set(range(UNMAPPED)):
+        """Build a legend from a map of values to classes.
+
+        Args:
+            classes: The class index, or ``IGNORE``, of each label value.
+            names: A name for each class; default the first value that stands for it.
+        """
+        indices = set(classes.values()) - {IGNORE}
+        if not indices or not indices <= set(range(UNMAPPED)):
             raise InputError(
                 f'There can be {UNMAPPED} classes at most, numbered from 0, with {IGNORE} for '
-                f'ignored values; found {listing(sorted(numbers), 5)}. Group them with `classes`.'
+                f'ignored values; found {listing(sorted(indices), 5)}. Group them with `classes`.'
             )
         index: dict[Key, int] = {}
-        for value, number in classes.items():
-            if (k := key(value)) is None or index.setdefault(k, number) != number:
+        for value, class_index in classes.items():
+            if (k := key(value)) is None or index.setdefault(k, class_index) != class_index:
                 raise InputError(f'classes: {value!r} is empty, or stands for two classes.')
-        first = {number: value for value, number in reversed(list(classes.items()))}
-        values = [first.get(number) for number in range(max(*numbers, 1) + 1)]
+        first = {n: value for value, n in reversed(list(classes.items()))}
+        values = [first.get(class_index) for class_index in range(max(*indices, 1) + 1)]
         default = [
             name_of(value) if value is not None else f'class {n}' if n else 'background'
             for n, value in enumerate(values)
@@ -85,7 +90,7 @@ class Legend:
 
     @property
     def ids(self) -> list[int]:
-        """The number of each class on export: the labels' own code, if they use codes."""
+        """The id of each class on export: the labels' own integer code, or else its index."""
         codes = [key(value) if value is not None else n for n, value in enumerate(self.values)]
         typed = [code for code in codes if isinstance(code, int)]
         colours = any(colour_code(value) is not None for value in self.values)
@@ -98,7 +103,15 @@ class Legend:
         return [{'id': id_, 'name': name, 'value': value} for id_, name, value in rows]
 
     def classify(self, values: pd.Series, source: object) -> np.ndarray:
-        """Map attribute values to classes; a null is ignored."""
+        """Map attribute values to class indices, and refuse unknown ones.
+
+        Args:
+            values: One value for each feature; a null becomes ``IGNORE``.
+            source: Where they come from, for the error message.
+
+        Returns:
+            uint8 class indices, ``(N,)``.
+        """
         positions, distinct = pd.factorize(values)
         keys = [key(value) for value in distinct]
         unknown = [v for v, k in zip(distinct, keys, strict=True) if k not in {None, *self.index}]
@@ -107,11 +120,16 @@ class Legend:
                 f'{source} has the values [{listing(distinct)}] in {values.name!r}, of which '
                 f'[{listing(unknown)}] are not in `classes`. Add them; {IGNORE} ignores a value.'
             )
-        numbers = [IGNORE if k is None else self.index[k] for k in keys]
-        return np.array([*numbers, IGNORE], np.uint8)[positions]
+        indices = [IGNORE if k is None else self.index[k] for k in keys]
+        return np.array([*indices, IGNORE], np.uint8)[positions]
 
     def renumber(self, values: pd.Series, source: object) -> np.ndarray:
-        """Map the class values of an earlier round, whose numbering may differ, to classes."""
+        """Like :meth:`classify`, for an earlier round whose class indices may differ.
+
+        Args:
+            values: Each object's class, as the label value that the round recorded for it.
+            source: Where they come from, for the error message.
+        """
         own = {k: n for n, value in enumerate(self.values) if (k := key(value)) is not None}
         return Legend(self.index | own, self.values, self.names).classify(values, source)
 
@@ -119,12 +137,12 @@ class Legend:
         """Extend these classes, which may come from other labels, to masks; refuse unknown codes.
 
         Args:
-            found: A file in which each code occurs.
-            classes: The user's list or map.
+            found: Each code in the masks, with a file that has it, for messages.
+            classes: The user's `classes` setting, a list or a map.
         """
         index: dict[Key, int] = {IGNORE: IGNORE, NODATA: IGNORE}
         if self.values[0] is None or isinstance(key(self.values[-1]), str):  # From polygons.
-            index |= {id_: number for number, id_ in enumerate(self.ids)}
+            index |= {id_: class_index for class_index, id_ in enumerate(self.ids)}
         mapped = IGNORE in map(key, classes or ())
         index |= {code: n for code, n in self.index.items() if code != IGNORE or mapped}
         if len(self.names) == 2 and found.keys() - {NODATA} == {0, IGNORE} and not mapped:
@@ -136,12 +154,12 @@ class Legend:
 
 
 def vector_legend(values: pd.Series | None, classes: Classes | None, background: bool) -> Legend:
-    """Settle the classes of vector labels.
+    """Build the legend of vector labels.
 
     Args:
         values: Each feature's class value, or None if all are one class.
-        classes: The user's list or map.
-        background: Whether ground with no polygon is class 0.
+        classes: The user's `classes` setting, a list or a map.
+        background: Whether pixels that no polygon covers are class 0.
     """
     if values is None:
         if isinstance(classes, Mapping) or len(classes or ()) > 2:
@@ -158,7 +176,7 @@ def vector_legend(values: pd.Series | None, classes: Classes | None, background:
         classes = [found[k] if isinstance(k, str) else k for k in order]
     if not classes:
         raise InputError(f'class_field={values.name!r} is empty for every feature.')
-    # Class 0 is the open ground, unless the list starts with a name for that.
+    # Class 0 is reserved for the background, unless the list starts with a name for that.
     first = key(classes[0])
     is_object = first in found and first not in (0, 'background')
     shift = int(is_object and (background or len(found) < 2))
@@ -166,7 +184,12 @@ def vector_legend(values: pd.Series | None, classes: Classes | None, background:
 
 
 def mask_legend(found: Mapping[int, object], classes: Classes | None) -> Legend:
-    """Settle the classes of masks; *found* gives a file in which each code occurs."""
+    """Build the legend of raster masks.
+
+    Args:
+        found: Each code in the masks, with a file that has it, for messages.
+        classes: The user's names, codes or map; None infers the classes from the codes.
+    """
     codes = set(found) - {NODATA}
     names = None
     if classes is not None and not isinstance(classes, Mapping):

@@ -1,4 +1,4 @@
-"""Labels that come as rasters: which mask belongs to which image, read on the image's grid."""
+"""Raster labels: matching masks to images, and reading them on the image's pixel grid."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ from .scenes import Georeference, Images, ImageSource
 
 log = logging.getLogger(__name__)
 
-#: The code of ground that no mask covers.
+#: The code of pixels that no mask covers.
 UNCOVERED = np.iinfo(np.int32).min
 ROLE = r'(masks?|labels?|lbl|gt|seg|m|ann|target|images?|img|sat|rgb)'
 #: Stands in for the CRS when neither raster has one; GDAL then only scales and shifts.
@@ -31,7 +31,7 @@ PLANE = 'LOCAL_CS["plane"]'
 
 
 class MaskLabels(LabelSource):
-    """The masks of a set of grids."""
+    """Labels from raster masks, resampled to the pixel grid of the imagery where necessary."""
 
     def __init__(
         self,
@@ -41,9 +41,14 @@ class MaskLabels(LabelSource):
         argument: str,
         predict_only: Collection[ImageSource] = (),
     ) -> None:
-        """Match masks with images: by place if both are georeferenced, else by name.
+        """Match masks with images: by location if both are georeferenced, else by file name.
 
-        *predict_only* are not known to have masks, so a shared name proves nothing for them.
+        Args:
+            paths: The mask files.
+            mosaics: The imagery to match them with.
+            classes: The user's `classes` setting, a list or a map.
+            argument: The setting that named the masks, for messages.
+            predict_only: Scenes that are not known to have masks, so are never matched by name.
         """
         self.mosaics, self.classes, self.argument = mosaics, classes, argument
         listed = list(classes or ())
@@ -65,7 +70,7 @@ class MaskLabels(LabelSource):
             namesakes = [] if scene in predict_only else stems.get(_stem(scene.path), [])
             near = by_place.get(scene.path, [])
             by_name = [p for p in namesakes if not (scene.transform and places[p].transform)]
-            # Where masks of several dates overlap, the image's namesake is painted last.
+            # Where masks of several dates overlap, the one with the image's name goes on top.
             found = sorted(near, key=lambda p: p in namesakes) or self._namesake(scene, by_name)
             self.matches[scene.path] = found
         self.unmatched = [path for path, found in self.matches.items() if not found]
@@ -95,7 +100,7 @@ class MaskLabels(LabelSource):
         return {'masks': [{'path': path} for path in self.places]}
 
     def require_any(self, where: Images) -> None:
-        """Refuse masks that belong to no image, and name the images that have none."""
+        """Raise if no image has a mask, and warn of those that have none."""
         if len(self.unmatched) == len(self.matches):
             path, place = next(iter(self.places.items()))
             mask = _own_mosaic(path, place)
@@ -132,7 +137,7 @@ class MaskLabels(LabelSource):
         return found
 
     def own_legend(self) -> Legend:
-        """Settle the classes from these masks."""
+        """Build a legend from the codes in these masks and the `classes` setting."""
         return mask_legend(self.found, self.classes)
 
     def use(self, legend: Legend) -> None:
@@ -140,7 +145,7 @@ class MaskLabels(LabelSource):
         self.legend = legend.for_masks(self.found, self.classes)
 
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        """Return the classes of a window."""
+        """Mosaic the masks of the scenes in a window, and map their codes to class indices."""
         codes = np.full(box.shape, UNCOVERED, np.int32)
         for i in reversed(mosaic.hits(box)):
             part = box & mosaic.boxes[i]
@@ -154,7 +159,7 @@ class MaskLabels(LabelSource):
         return np.array(classes, np.uint8)[positions].repeat(lengths).reshape(box.shape)
 
     def _warp(self, path: Path, scene: ImageSource, whole: Box, part: Box) -> np.ndarray:
-        """Read a mask on a part of a scene; both boxes are on the scene's grid."""
+        """Read a mask's codes on *part* of a scene at *whole*, both in the mosaic's pixels."""
         mask, image = self.places[path], Georeference(scene.crs, scene.transform, scene.shape)
         if mask.transform is None or image.transform is None:
             scale = Affine.scale(image.shape[1] / mask.shape[1], image.shape[0] / mask.shape[0])

@@ -15,15 +15,22 @@ from .geometry import ground_area, touching, transformed
 from .rasters import small_block_cache
 from .scenes import PIXEL_SPACE, ImageSource
 
-#: How far, in pixels, a tile's corner may lie off the grid. Web tiles in degrees drift a little.
+#: How far, in pixels, a tile's corner may lie off the pixel grid. Web tiles in degrees drift.
 TOLERANCE = 0.2
 
 
 class Mosaic:
-    """A mosaic of adjoining scenes, addressed in pixels from its top left corner."""
+    """Adjoining scenes read as one image, addressed in pixels from its top left corner.
+
+    Attributes:
+        scenes: The images. Where they overlap, the first valid pixel wins.
+        boxes: Each scene's extent in the mosaic's pixels.
+        box: The extent of the whole mosaic, from (0, 0).
+        transform: From its pixels to its CRS, or to pixel space if it is not georeferenced.
+    """
 
     def __init__(self, members: Sequence[tuple[ImageSource, tuple[int, int]]]) -> None:
-        """Lay out scenes, each with its (column, row) on the first one's grid."""
+        """Lay out scenes, each with its (column, row) on the first one's pixel grid."""
         left, top = (min(offset[axis] for _, offset in members) for axis in (0, 1))
         self.scenes = [scene for scene, _ in members]
         self.boxes = [Box.at(x - left, y - top, scene.shape) for scene, (x, y) in members]
@@ -38,7 +45,7 @@ class Mosaic:
 
     @cached_property
     def coordinate_space(self) -> str:
-        """Name the plane of its coordinates; an image with no georeference has its own."""
+        """A key for its coordinates: the CRS's WKT or, with no georeference, the image's name."""
         return (self.crs.to_wkt() if self.crs else '') if self.georeferenced else self.name
 
     @property
@@ -59,24 +66,24 @@ class Mosaic:
         return float(ground_area(whole)[0] / self.box.area) if self.crs else None
 
     def outlines(self, boxes: Sequence[Box]) -> np.ndarray:
-        """Return boxes as polygons in the grid's CRS, with vertices enough to reproject."""
+        """Return pixel boxes as polygons in the mosaic's CRS, densified for reprojection."""
         polygons = shapely.box(*np.array(boxes).reshape(-1, 4).T)
         polygons = shapely.segmentize(polygons, shapely.length(polygons) / 32)
         return transformed(polygons, self.transform)
 
     def hits(self, box: Box) -> list[int]:
-        """List the scenes that a box meets."""
+        """Return the indices of the scenes that intersect a box."""
         x0, y0, x1, y1 = self._corners
         meets = (x0 < box.x1) & (x1 > box.x0) & (y0 < box.y1) & (y1 > box.y0)
         return np.flatnonzero(meets).tolist()
 
     def cells(self, size: int) -> list[Box]:
-        """List the lattice squares that hold any scene, cut to the grid, row by row."""
+        """List the *size* px squares that meet a scene, clipped to the mosaic, row by row."""
         cells = {cell & self.box for box in self.boxes for cell in box.cells(size)}
         return sorted(cells, key=lambda cell: (cell.y0, cell.x0))
 
     def covered(self, box: Box) -> np.ndarray:
-        """Mark the pixels of a box that lie in a file."""
+        """Mark the pixels of a box that lie in a scene, valid or not, as bool ``(H, W)``."""
         covered = np.zeros(box.shape, bool)
         for i in self.hits(box):
             covered[(box & self.boxes[i]).within(box)] = True
@@ -95,9 +102,9 @@ class Mosaic:
 
 
 def make_mosaics(scenes: Sequence[ImageSource]) -> list[Mosaic]:
-    """Join scenes that touch and share a pixel grid.
+    """Group scenes that touch and share a pixel grid into mosaics.
 
-    A scene that mostly covers another shows the same ground again, so it starts a new grid.
+    A scene that mostly covers another shows the same ground again, so it starts a new mosaic.
     """
     singles = [Mosaic([(scene, (0, 0))]) for scene in scenes]
     if not singles[0].georeferenced:
@@ -129,9 +136,9 @@ def make_mosaics(scenes: Sequence[ImageSource]) -> list[Mosaic]:
 
 
 def footprints(mosaics: Sequence[Mosaic]) -> list[GeoSeries]:
-    """Return the grids' outlines: one series for each CRS, indexed by the grid's number."""
-    numbers: dict[str, list[int]] = {}
+    """Return the mosaics' outlines: one series for each coordinate space, by mosaic index."""
+    indices: dict[str, list[int]] = {}
     for index, mosaic in enumerate(mosaics):
-        numbers.setdefault(mosaic.coordinate_space, []).append(index)
+        indices.setdefault(mosaic.coordinate_space, []).append(index)
     outlines = np.concatenate([mosaic.outlines([mosaic.box]) for mosaic in mosaics])
-    return [GeoSeries(outlines[own], own, crs=mosaics[own[0]].crs) for own in numbers.values()]
+    return [GeoSeries(outlines[own], own, crs=mosaics[own[0]].crs) for own in indices.values()]

@@ -1,4 +1,4 @@
-"""Which outlines, from different rounds or from the map, are the same object."""
+"""Matching polygons, from different rounds or from the map, that show the same object."""
 
 import filecmp
 from collections.abc import Iterable
@@ -14,7 +14,16 @@ from ..tuning import SAME_OBJECT
 
 
 def overlapping(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> np.ndarray:
-    """Return the ``(2, N)`` positions of pairs that intersect; in pixel space, in one image."""
+    """Find the pairs of polygons that intersect.
+
+    Args:
+        a: Polygons.
+        b: Others, in the same CRS.
+        georeferenced: If False, only polygons with the same ``source`` image are paired.
+
+    Returns:
+        Row positions in *a* and in *b*, ``(2, N)``.
+    """
     if georeferenced:
         return shapely.STRtree(b.geometry.to_numpy()).query(a.geometry.to_numpy(), 'intersects')
     left, right = (frame.groupby('source').indices for frame in (a, b))
@@ -31,7 +40,7 @@ def overlaps(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> pd.DataFr
     Args:
         a: Valid polygons.
         b: Others, in the same CRS.
-        georeferenced: Whether they are georeferenced; if not, ``source`` names the image of each.
+        georeferenced: If False, only polygons with the same ``source`` image are paired.
 
     Returns:
         The positions ``a`` and ``b``, the share of each that is common (``of_a`` and ``of_b``),
@@ -45,28 +54,46 @@ def overlaps(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> pd.DataFr
 
 
 def alike(pairs: pd.DataFrame, a: pd.Series, b: pd.Series) -> np.ndarray:
-    """Mark the :func:`overlaps` whose two sides have one value, which is not null."""
+    """Mark the pairs whose two polygons have the same, non-null value of an attribute.
+
+    Args:
+        pairs: Rows of :func:`overlaps`.
+        a: The attribute, for every row of the first frame.
+        b: The attribute, for every row of the second frame.
+    """
     codes = pd.factorize(np.concatenate([a.to_numpy(object), b.to_numpy(object)]))[0]
     left, right = codes[pairs['a']], codes[len(a) + pairs['b']]
     return (left == right) & (left >= 0)
 
 
 def covered(pairs: pd.DataFrame, count: int) -> np.ndarray:
-    """Mark which of the *count* first sides of :func:`overlaps` the second sides stand for."""
+    """Mark the polygons of the first frame that the second frame accounts for.
+
+    These are more than half covered, or have an IoU of at least ``SAME_OBJECT`` with one polygon.
+
+    Args:
+        pairs: Rows of :func:`overlaps`.
+        count: The length of the first frame, and of the boolean result.
+    """
     result = np.bincount(pairs['a'], pairs['of_a'], count) > 0.5
     result[pairs['a'][pairs['iou'] >= SAME_OBJECT]] = True
     return result
 
 
 def same_image(sources: pd.Series | None, name: str) -> np.ndarray:
-    """Mark the rows whose source is this image, even if it has been moved or copied since."""
+    """Mark the rows whose source is this image, even if it has been moved or copied since.
+
+    Args:
+        sources: The image name that each row recorded.
+        name: The image's present name.
+    """
     assert sources is not None
     path = Path(name)
     known = [other for other in sources.dropna().unique() if other.endswith(path.name)]
     if name in known:
         return (sources == name).to_numpy(bool, na_value=False)
     namesakes = [name for name in known if Path(name).name == path.name]
-    # A namesake that is still in its place, with other content, is another image.
+    # A file of the same name that still exists, with other content, is another image.
     former = [
         name
         for name in namesakes
@@ -77,7 +104,15 @@ def same_image(sources: pd.Series | None, name: str) -> np.ndarray:
 
 
 def on_images(sources: pd.Series, images: Iterable[str]) -> pd.Series:
-    """Name each row's image as *images* do; null if it is none of them."""
+    """Map recorded image names to present ones, allowing for moved files.
+
+    Args:
+        sources: The image name that each row recorded.
+        images: The present names.
+
+    Returns:
+        Each row's present name, or null if its image is none of them.
+    """
     known = pd.Series(list(images), dtype=object)
     result = sources.astype(object).where(sources.isin(known))
     if len(moved := sources[result.isna()]):

@@ -1,4 +1,4 @@
-"""Polygons that can be painted on any window of any grid."""
+"""Polygons that can be rasterized on any window of any mosaic."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -15,14 +15,27 @@ from .overlap import same_image
 
 
 def to_mosaic_crs(shapes: GeoSeries | GeoDataFrame, mosaic: Mosaic) -> GeoSeries | GeoDataFrame:
-    """Bring shapes into a grid's CRS. Where either has none, they are taken to agree."""
+    """Reproject shapes to a mosaic's CRS.
+
+    Args:
+        shapes: If they have no CRS, they are taken to be in the mosaic's.
+        mosaic: If it has no CRS, the shapes keep theirs.
+    """
     if shapes.crs and mosaic.crs:
         return shapes.to_crs(mosaic.crs)
     return shapes.set_crs(mosaic.crs or shapes.crs)
 
 
 def concat_polygons(parts: Sequence[tuple[Mosaic, np.ndarray]], first: Mosaic) -> GeoDataFrame:
-    """Collect polygons from several grids in one's CRS, with the image that each is from."""
+    """Collect polygons from several mosaics in one frame.
+
+    Args:
+        parts: Each mosaic, with an array of polygons in its CRS.
+        first: The mosaic whose CRS the result has.
+
+    Returns:
+        The polygons in order, with their mosaic's name in ``source``.
+    """
     frames = []
     for crs, run in groupby(parts, lambda part: part[0].crs):
         mosaics, polygons = zip(*run, strict=True)
@@ -34,15 +47,26 @@ def concat_polygons(parts: Sequence[tuple[Mosaic, np.ndarray]], first: Mosaic) -
 
 
 def file_outlines(mosaics: Sequence[Mosaic], first: Mosaic) -> GeoDataFrame:
-    """Return the outline of each file of some grids, in one grid's CRS."""
+    """Return the footprint of each scene, with its mosaic's name in ``source``.
+
+    Args:
+        mosaics: Their scenes become the rows, in order.
+        first: The mosaic whose CRS the result has.
+    """
     return concat_polygons([(mosaic, mosaic.outlines(mosaic.boxes)) for mosaic in mosaics], first)
 
 
 class PolygonIndex:
-    """Polygons with a value each; later ones cover earlier ones."""
+    """Spatially indexed polygons with a value each, for rasterizing window by window."""
 
     def __init__(self, frame: GeoDataFrame, values: np.ndarray | int = 1) -> None:
-        """Index polygons. In pixel space, the column ``source`` names each one's image."""
+        """Keep the polygons; an index is built on first use in each coordinate space.
+
+        Args:
+            frame: Polygons with an integer index; later ones cover earlier ones. In pixel space,
+                the column ``source`` names each one's image.
+            values: The uint8 value to write for each polygon, ``(N,)``, or one for all.
+        """
         self.polygons = frame.geometry
         self.sources = frame.get('source')
         self.values = np.broadcast_to(np.asarray(values, np.uint8), len(frame))
@@ -50,7 +74,7 @@ class PolygonIndex:
         self._trees: dict[str, tuple[shapely.STRtree, np.ndarray]] = {}
 
     def _on(self, mosaic: Mosaic) -> tuple[shapely.STRtree, np.ndarray]:
-        """Return the polygons in a mosaic's coordinates, and their rows."""
+        """Return an R-tree of the polygons in a mosaic's coordinates, and their row positions."""
         if mosaic.coordinate_space not in self._trees:
             rows = np.arange(len(self.values))
             rows = rows if mosaic.georeferenced else rows[same_image(self.sources, mosaic.name)]
@@ -59,16 +83,27 @@ class PolygonIndex:
         return self._trees[mosaic.coordinate_space]
 
     def rasterize(self, mosaic: Mosaic, box: Box, fill: int = 0) -> np.ndarray:
-        """Paint the polygons on a window: a pixel takes the value at its centre."""
-        return self._paint(mosaic, box, self.values, np.full(box.shape, fill, np.uint8))
+        """Rasterize the values as uint8 ``(H, W)``: a pixel takes the value at its centre.
+
+        Args:
+            mosaic: Gives the CRS and the pixel grid.
+            box: The window in the mosaic's pixels.
+            fill: The value where there is no polygon.
+        """
+        return self._rasterize(mosaic, box, self.values, np.full(box.shape, fill, np.uint8))
 
     def rasterize_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        """Paint the frame's index in the same way, as int64; -1 where there is no polygon."""
-        # By way of rows: GDAL paints through doubles, which would round a large id.
-        rows = self._paint(mosaic, box, None, np.full(box.shape, -1, np.int32))
+        """Rasterize the frame's index as int64 ``(H, W)``; -1 where there is no polygon.
+
+        Args:
+            mosaic: Gives the CRS and the pixel grid.
+            box: The window in the mosaic's pixels.
+        """
+        # By way of row positions: GDAL rasterizes through doubles, which would round a large id.
+        rows = self._rasterize(mosaic, box, None, np.full(box.shape, -1, np.int32))
         return self._ids[rows]
 
-    def _paint(
+    def _rasterize(
         self, mosaic: Mosaic, box: Box, values: np.ndarray | None, out: np.ndarray
     ) -> np.ndarray:
         tree, rows = self._on(mosaic)

@@ -1,4 +1,4 @@
-"""Rasters as files hold them: opening them, and a mask's values or colours as one integer."""
+"""Opening rasters, and reading a mask's values or colours as one integer code per pixel."""
 
 import atexit
 import os
@@ -46,7 +46,7 @@ def open_raster(path: Path) -> rasterio.DatasetReader:
 
 @contextmanager
 def with_sidecars() -> Iterator[None]:
-    """Let GDAL see sidecar files, which the `torchgeo` command hides, and allow no georeference."""
+    """Let GDAL see sidecar files, which `torchgeo` hides; silence NotGeoreferencedWarning."""
     with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN='TRUE'), warnings.catch_warnings():
         warnings.simplefilter('ignore', NotGeoreferencedWarning)
         yield
@@ -64,7 +64,12 @@ atexit.register(_open.cache_clear)  # Closing later, in Python's shutdown, print
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
-    """Make the refusal for a damaged raster."""
+    """Build the error to raise for a damaged raster.
+
+    Args:
+        path: The file to name in the message.
+        error: What rasterio raised; the message quotes its cause, if it has one.
+    """
     return InputError(
         f'{path} cannot be read; it may be truncated or damaged ({error.__cause__ or error}). '
         'Replace it, or leave it out.'
@@ -82,7 +87,7 @@ def palette(raster: rasterio.DatasetReader) -> np.ndarray | None:
 def read_codes(
     path: Path, window: Window | None = None, by_colour: bool = False, keep: frozenset = frozenset()
 ) -> np.ndarray:
-    """Read a mask as int32 codes.
+    """Read a mask as int32 codes, ``(H, W)``: its values or packed colours, or ``NODATA``.
 
     Args:
         path: The mask.
@@ -132,14 +137,19 @@ def colour_of(code: int) -> tuple[int, ...]:
 
 
 def runs(array: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the flat start, value and length of each run: a mask has few, so work on them."""
+    """Run-length encode a flattened array: starts, values and lengths. A mask has few runs."""
     flat = array.ravel()
     starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
     return starts, flat[starts], np.diff(starts, append=flat.size)
 
 
 def to_rgb(image: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
-    """Turn ``(C, H, W)`` into ``(H, W, 3)`` from 0 to 1, stretched unless it is 8-bit."""
+    """Convert an image to ``(H, W, 3)`` RGB from 0 to 1, stretched unless it is uint8.
+
+    Args:
+        image: ``(C, H, W)``. The first three bands are shown or, with fewer, the first as grey.
+        valid: The pixels whose 1st and 99th percentiles set the stretch, bool ``(H, W)``.
+    """
     rgb = (image[:3] if len(image) > 2 else image[[0, 0, 0]]).transpose(1, 2, 0)
     if image.dtype == np.uint8:
         return rgb / 255

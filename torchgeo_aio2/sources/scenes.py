@@ -1,4 +1,4 @@
-"""One image: its files, its place and its valid pixels."""
+"""Single images: their files, georeference and valid pixels."""
 
 import logging
 import math
@@ -32,7 +32,13 @@ Images = str | Path | Sequence[str | Path | Sequence[str | Path]]
 
 @dataclass(frozen=True)
 class Georeference:
-    """Where a raster's pixels lie. With no georeference, *transform* is None."""
+    """A raster's CRS and pixel grid.
+
+    Attributes:
+        crs: None if it is unknown.
+        transform: From pixels to the CRS; None if the raster is not georeferenced.
+        shape: Height and width in pixels.
+    """
 
     crs: CRS | None
     transform: Affine | None
@@ -40,7 +46,12 @@ class Georeference:
 
     @classmethod
     def of(cls, path: Path, default_crs: CRS | None = None) -> 'Georeference':
-        """Read a file's place; *default_crs* serves a file that has only a world file."""
+        """Read a file's georeference; an identity transform counts as none.
+
+        Args:
+            path: A raster file.
+            default_crs: The CRS of a file that has a transform but no CRS, as with a world file.
+        """
         raster = open_raster(path)
         if max(raster.shape) > MAX_SIDE:
             raise InputError(f'{path} is {raster.shape}, over the limit of {MAX_SIDE:,} px a side.')
@@ -50,7 +61,12 @@ class Georeference:
         return cls(crs, raster.transform, raster.shape)
 
     def offset_in(self, other: 'Georeference', tolerance: float) -> tuple[int, int] | None:
-        """Return this raster's (column, row) on another's pixel grid, if it lies on it."""
+        """Return this raster's (column, row) on another's pixel grid, or None if not aligned.
+
+        Args:
+            other: The raster whose pixel grid counts; it must have the same CRS to be aligned.
+            tolerance: How far each corner may lie from its aligned position, in pixels.
+        """
         if self.transform is None or other.transform is None:
             return None
         if self.crs is not other.crs and self.crs != other.crs:
@@ -70,7 +86,7 @@ def _crs(wkt: str) -> CRS:
 
 @dataclass(frozen=True)
 class ImageSource(Georeference):
-    """Imagery of any origin. Subclass it and write :meth:`read`.
+    """Base class for one image, local or not. Subclasses implement :meth:`read`.
 
     Attributes:
         name: What identifies it in messages and review files: a path, a URL or any text.
@@ -146,7 +162,7 @@ def find_scenes(
         images: A file, folder or glob, or a list of them. An inner list is one scene's bands.
         argument: The setting's name, for messages.
         bands: Numbers from 1, or descriptions; default all but alpha.
-        crs: The CRS of files that are placed by a world file alone.
+        crs: The CRS of files that are georeferenced by a world file alone.
     """
     stacks: list[tuple[Path, ...]] = []
     for entry in [images] if isinstance(images, str | Path) else images:
@@ -170,7 +186,7 @@ def find_scenes(
 
 
 def require_alike(scenes: Sequence[Scene]) -> None:
-    """Refuse scenes that one model and one map cannot serve together."""
+    """Raise if scenes differ in their number of bands, or only some have a transform or CRS."""
     first = scenes[0]
     for scene in scenes:
         if scene.count != first.count:
@@ -248,7 +264,7 @@ def _inspect(
     files, used = tuple(part[:2] for part in parts), tuple(band[2] for band in chosen)
     where = place.crs, place.transform, place.shape
     scene = Scene(*where, str(stack[0]), common, used, files, alpha_is_data)
-    scene.read(Window(place.shape[1] - 1, place.shape[0] - 1, 1, 1))  # A cut file lacks its end.
+    scene.read(Window(place.shape[1] - 1, place.shape[0] - 1, 1, 1))  # Detects a truncated file.
     return scene
 
 

@@ -17,11 +17,16 @@ TAG_HEADING = re.compile(r'(tags?|class(es)?|labels?)[ _]?\d*', re.IGNORECASE)
 def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, np.ndarray]:
     """Read a CSV file with an image's name and its class tags in each row.
 
-    Tags may share a cell, or fill several cells or rows. Rows before the first that names an
-    image or a class are headings; if they name a tag column, columns such as notes are skipped.
+    Tags may share a cell, or fill several cells or rows. Rows before the first that names an image
+    or a class are headings; if they name a tag column, columns such as notes are skipped.
+
+    Args:
+        path: A UTF-8 file, delimited by commas, semicolons, tabs or bars.
+        images: The images that a row may name, by file name or stem.
+        legend: The classes that a tag may name, by name or id.
 
     Returns:
-        For each tagged image, 1 for each class that it shows and 0 for the others.
+        For each tagged image, float32 ``(num_classes,)``: 1 for each class that it shows, else 0.
     """
     try:
         lines = existing(path, 'weak_labels').read_text('utf-8-sig').splitlines()
@@ -40,7 +45,7 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
     def rows_with(delimiter: str) -> list[list[str]]:
         return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
 
-    # Semicolons and commas may both occur, so take the one that frees the most image names.
+    # Semicolons and commas may both occur, so take the delimiter that finds the most image names.
     splits = map(rows_with, ',;\t|')
     rows = max(splits, key=lambda rows: sum(image_of(c) in names for row in rows for c in row))
     tags: dict[Path, np.ndarray] = {}
