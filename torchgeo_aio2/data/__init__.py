@@ -1,1 +1,1 @@
-"""From files to samples."""
+"""Data modules, datasets and samplers: from a user's files to batches."""

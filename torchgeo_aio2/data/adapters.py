@@ -11,13 +11,18 @@ Data = SceneDataModule | StockData
 
 
 def adapt(datamodule: Any) -> Data:
-    """Return the part of a data module that has the labels; there may be no data module."""
+    """Return the labelled part of a data module, or of None, with the common interface."""
     data = getattr(datamodule, 'labelled', datamodule)
     return data if isinstance(data, SceneDataModule) else StockData(data)
 
 
 def request_samples(datamodule: Any, unlabelled: bool) -> None:
-    """Ask one of our data modules for raw samples, with or without a stream of unlabelled ones."""
+    """Ask this package's data modules for samples that are not normalised.
+
+    Args:
+        datamodule: Any data module, or None; a stock one is left alone.
+        unlabelled: Whether training also needs a loader of unlabelled patches.
+    """
     for data in (getattr(datamodule, 'labelled', datamodule), datamodule):
         if hasattr(data, 'request'):
             data.request = 'raw+unlabelled' if unlabelled and data is datamodule else 'raw'

@@ -1,4 +1,4 @@
-"""Samples from a user's ground."""
+"""The dataset that reads patches of a LabelledImagery."""
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,12 @@ from .samplers import Patch
 
 
 class SceneDataset(GeoDataset):
-    """Patches addressed by ``(grid number, (x0, y0, x1, y1))``, in pixels.
+    """Patches indexed by ``(mosaic index, (x0, y0, x1, y1))``, in pixels.
 
-    A sample has ``image`` (float32, as in the files), ``mask`` (255 is ignored), ``mask_valid``
-    (where there is imagery), ``window`` (its address) and, if the ground has complete areas or
-    verdicts, ``mask_fixed``. The index holds footprints only.
+    A sample has ``image`` (float32 ``(C, H, W)``, not normalised), ``mask`` (int64 ``(H, W)``; 255
+    is ignored), ``mask_valid`` (where there is imagery), ``window`` (the mosaic index and the box)
+    and, if there are complete areas or verdicts, ``mask_fixed`` (where nothing may be added). The
+    GeoDataset ``index`` holds the scenes' footprints only.
     """
 
     def __init__(
@@ -27,12 +28,12 @@ class SceneDataset(GeoDataset):
         holdout: PolygonIndex | None = None,
         fill: np.ndarray | None = None,
     ) -> None:
-        """Serve a ground.
+        """Index the scenes' footprints; no pixels are read yet.
 
         Args:
             imagery: The imagery and labels.
-            holdout: Ground to treat as absent, because it is kept for validation.
-            fill: The value of absent pixels in each band; default 0.
+            holdout: Areas to treat as nodata, because they are held out for validation.
+            fill: The value of nodata pixels in each band, ``(C,)``; default 0.
         """
         self.imagery, self.holdout, self.fill = imagery, holdout, fill
         first = imagery.mosaics[0]
@@ -57,7 +58,7 @@ class SceneDataset(GeoDataset):
             kept = np.zeros_like(valid)
             kept[(keep & box).within(box)] = bool((keep & box).area)
             valid &= kept
-        mask |= mask == UNMAPPED  # One short of IGNORE.
+        mask |= mask == UNMAPPED  # Turns UNMAPPED (254) into IGNORE (255).
         arrays = {'image': image, 'mask': mask, 'mask_valid': valid}
         if self.imagery.complete is not None or self.imagery.verdicts is not None:
             arrays['mask_fixed'] = fixed
@@ -73,7 +74,12 @@ class SceneDataset(GeoDataset):
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:
-        """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any."""
+        """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any.
+
+        Args:
+            sample: One unbatched sample: ``image`` ``(C, H, W)`` and class maps ``(H, W)``.
+            suptitle: A title above all panels.
+        """
         return plot_sample(sample, suptitle)
 
 

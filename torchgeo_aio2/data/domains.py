@@ -12,10 +12,10 @@ class DomainsDataModule(BaseDataModule):
     """The data of :class:`MultiDomainCCTSegmentation`."""
 
     def __init__(self, domains: dict[str, SceneDataModule]) -> None:
-        """Hold the domains.
+        """Combine one data module for each domain.
 
         Args:
-            domains: Each domain's name and data.
+            domains: Each domain's name, with its SceneDataModule.
         """
         super().__init__(SceneDataset)
         self.domains = domains

@@ -35,7 +35,7 @@ from .unlabelled import UnlabelledDataset
 log = logging.getLogger(__name__)
 
 Paths = str | list[str | list[str]]
-#: Sixteen patches of 4,096 px. More than that fits no device, and is a slip of the keyboard.
+#: Sixteen patches of 4,096 px. More than that fits no device, and must be a typing error.
 MAX_BATCH_PIXELS = 1 << 28
 
 
@@ -43,7 +43,7 @@ class SceneDataModule(GeoDataModule):
     """Imagery with vector labels or masks, read exactly on the imagery's own pixel grid."""
 
     is_raw = has_scenes = True
-    #: What a task of ours has asked for; see :func:`request_samples`.
+    #: ``'raw'`` or ``'raw+unlabelled'``, or None under a stock task; see :func:`request_samples`.
     request: str | None = None
 
     def __init__(
@@ -77,7 +77,7 @@ class SceneDataModule(GeoDataModule):
         seed: int | None = None,
         num_workers: int = 0,
     ) -> None:
-        """Name the files; they are read in :meth:`setup`.
+        """Check and store the settings; the files are read in :meth:`setup`.
 
         Args:
             images: A file, folder, glob or list. An inner list holds the bands of one scene.
@@ -89,8 +89,8 @@ class SceneDataModule(GeoDataModule):
             labels_crs: The CRS of vector files that declare none.
             images_crs: The CRS of images that have only a world file; default the labels'.
             line_width: The width of line labels, in metres.
-            unlabelled: What ground with no polygon means.
-            area: Polygons outside which ground is unmapped, and not trained on. For vector
+            unlabelled: Whether pixels that no polygon covers are background, or ignored.
+            area: Polygons outside which pixels are unmapped, and not trained on. For vector
                 labels the default is their hull, widened by a patch.
             complete_areas: Polygons known to be fully labelled. Nothing is added there, and
                 validation prefers them.
@@ -100,13 +100,13 @@ class SceneDataModule(GeoDataModule):
             val_fraction: The share of blocks to hold out; 0 for no validation.
             test_images: Images to test on; default the training images.
             test_labels: Their labels; default the training labels.
-            unlabelled_images: Images with no labels, for CCT, which also uses unmapped ground.
+            unlabelled_images: Images with no labels, for CCT, which also uses unmapped areas.
             weak_labels: A CSV file of names of unlabelled images and the classes that they show.
             predict_images: Images for "torchgeo predict", also searched for additions.
             bands: The bands to use, by number from 1 or by description; default all but alpha.
             patch_size: Side, or height and width, of a patch in pixels.
             batch_size: Patches in a batch.
-            length: Patches in an epoch; default as many as cover the labelled ground once.
+            length: Patches in an epoch; default as many as cover the labelled area once.
             augment: How training patches are flipped and turned.
             seed: Seed of the split and the sampling; default that of seed_everything.
             num_workers: Processes that read patches.
@@ -187,7 +187,7 @@ class SceneDataModule(GeoDataModule):
 
     @cached_property
     def export_imagery(self) -> list[LabelledImagery]:
-        """The grounds that an export searches: training, validation and predict images."""
+        """The imagery and labels that an export searches: training, validation and predict."""
         assert self.labels
         images, val, predict = (
             dict.fromkeys(self.scenes(name) if getattr(self, name) else ())
@@ -336,15 +336,20 @@ class SceneDataModule(GeoDataModule):
 
     def _whole(self, imagery: LabelledImagery) -> tuple[SceneDataset, Any]:
         fill = self.split.mean if 'split' in self.__dict__ else None
-        boxes = [(number, mosaic.box) for number, mosaic in enumerate(imagery.mosaics)]
+        boxes = [(index, mosaic.box) for index, mosaic in enumerate(imagery.mosaics)]
         return SceneDataset(imagery, fill=fill), LatticePatches(imagery.mosaics, boxes, self.shape)
 
     def val_dataloader(self) -> DataLoader[Sample] | list:  # type: ignore[override]
-        """Return the validation loader, or none if no ground is held out."""
+        """Return the validation loader, or an empty list if there is no validation data."""
         return [] if self.val_dataset is None else super().val_dataloader()
 
     def on_after_batch_transfer(self, batch: Sample, dataloader_idx: int) -> Sample:
-        """Normalise for tasks that do not keep the band statistics themselves."""
+        """Normalise images for a stock task; this package's tasks normalise for themselves.
+
+        Args:
+            batch: Has ``image`` ``(B, C, H, W)`` and ``mask_valid``; invalid pixels become 0.
+            dataloader_idx: Unused.
+        """
         if self.trainer is None or self.request:
             return batch
         image: Tensor = batch['image']
@@ -352,9 +357,14 @@ class SceneDataModule(GeoDataModule):
         return batch | {'image': (image - mean) / std * batch['mask_valid'][:, None]}
 
     def raw_images(self, image: Tensor) -> Tensor:
-        """Return samples' images with the files' own values, as they are."""
+        """Return images unchanged: samples already hold the files' own values."""
         return image
 
     def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:
-        """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any."""
+        """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any.
+
+        Args:
+            sample: One unbatched sample: ``image`` ``(C, H, W)`` and class maps ``(H, W)``.
+            suptitle: A title above all panels.
+        """
         return plot_sample(sample, suptitle)

@@ -17,7 +17,7 @@ from .unlabelled import UnlabelledDataset
 class WithUnlabelled(BaseDataModule):
     """Any TorchGeo data module, with unlabelled imagery that it normalises as its own."""
 
-    #: What a task of ours has asked for; see :func:`request_samples`.
+    #: ``'raw'`` or ``'raw+unlabelled'``, or None under a stock task; see :func:`request_samples`.
     request: str | None = None
 
     def __init__(
@@ -27,11 +27,11 @@ class WithUnlabelled(BaseDataModule):
         bands: list[int | str] | None = None,
         patch_size: int = 256,
     ) -> None:
-        """Pair them.
+        """Wrap a data module; the unlabelled images are read in :meth:`setup`.
 
         Args:
             labelled: The data module with labels.
-            unlabelled_images: A file, folder, glob or list, with values like its raw ones.
+            unlabelled_images: A file, folder, glob or list, with values like the labelled images'.
             bands: The bands to use, by number from 1 or by description; default all but alpha.
             patch_size: The side of unlabelled patches in pixels.
         """

@@ -1,4 +1,4 @@
-"""Pictures of imagery and labels."""
+"""Plotting imagery and labels."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,18 +18,29 @@ COLOURS += ['white', 'blueviolet', 'pink']
 
 
 def colour(classes: np.ndarray | int) -> np.ndarray:
-    """Return the RGB colour, from 0 to 1, of classes from 1."""
+    """Return the RGB colour, ``(..., 3)`` from 0 to 1, of object classes, which count from 1."""
     return to_rgba_array(COLOURS)[(np.asarray(classes, int) - 1) % len(COLOURS), :3]
 
 
 def overlay(rgb: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Tint each class but 0, and darken what is ignored."""
+    """Tint each class but 0, and darken ignored and unmapped pixels.
+
+    Args:
+        rgb: ``(H, W, 3)`` from 0 to 1, as is the result.
+        classes: Class indices, ``(H, W)``.
+    """
     tinted = np.where((classes > 0)[..., None], 0.5 * (rgb + colour(classes)), rgb)
     return np.where((classes >= UNMAPPED)[..., None], 0.3 * rgb, tinted)
 
 
 def plot_sample(sample: Mapping[str, Any], suptitle: str | None = None) -> Figure:
-    """Draw a sample's image, and each of its class maps over it."""
+    """Draw a sample's image, and each of its class maps over it.
+
+    Args:
+        sample: ``image`` ``(C, H, W)``, and any of ``mask_valid``, ``mask``, ``additions`` and
+            ``prediction``, ``(H, W)``.
+        suptitle: A title above all panels.
+    """
     titles = {'mask': 'Given labels', 'additions': 'Additions', 'prediction': 'Prediction'}
     arrays = {
         name: torch.as_tensor(sample[name]).numpy(force=True)  # It may be on a GPU.
@@ -44,7 +55,12 @@ def plot_sample(sample: Mapping[str, Any], suptitle: str | None = None) -> Figur
 
 
 def plot_panels(panels: Sequence[tuple[str, np.ndarray]], names: Sequence[str] = ()) -> Figure:
-    """Draw titled pictures, four to a row, with a key to the classes' names."""
+    """Draw titled pictures, four to a row.
+
+    Args:
+        panels: Each title with its RGB picture, ``(H, W, 3)``.
+        names: Class names for a legend, which leaves out class 0; default no legend.
+    """
     columns, rows = min(4, len(panels)), -(-len(panels) // 4)
     figure = Figure((3 * columns, 3.2 * rows + 0.4 * bool(names)))
     figure.subplots_adjust(0.01, 0.07 * bool(names), 0.99, 1 - 0.1 / rows, 0.03, 0.12)

@@ -1,4 +1,4 @@
-"""What Lightning has told this process about the run."""
+"""This process's distributed rank and global seed."""
 
 import os
 

@@ -18,8 +18,8 @@ class DataProfile:
         std: What it then divides by.
         band_names: Each band's description, file name or colour.
         value_range: The lowest and the highest value in the sample that gave the statistics.
-        resolution: Metres a pixel.
-        has_background: Whether class 0 is ground on which no polygon lies.
+        resolution: A pixel's side on the ground, in metres.
+        has_background: Whether class 0 is the background, which no polygon covers.
         reviewed: Whether verdicts amend the labels.
         fingerprint: A digest of the imagery, labels and verdicts.
         class_index: The class of each label value. Checkpoints do not keep it.

@@ -1,4 +1,4 @@
-"""From the settings that name a user's files to grounds."""
+"""Building a LabelledImagery from the settings that name a user's files."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -29,11 +29,17 @@ Labels = str | Path | Sequence[str | Path]
 
 @dataclass
 class SourceReader:
-    """How a user's files are read; :class:`SceneDataModule` describes each setting."""
+    """Opens a user's imagery, labels, areas and reviews.
+
+    The fields are the settings of :class:`SceneDataModule` of the same names, except these.
+
+    Attributes:
+        vectors: A template with the options for vector files; its path is set for each file.
+        margin: Pixels by which the labels' hull is widened to give the default mapped area.
+    """
 
     images_crs: str | None
     bands: Sequence[int | str] | None
-    #: How vector files are read; its path is still to be set.
     vectors: Layer
     class_field: str | None
     classes: Classes | None
@@ -50,7 +56,13 @@ class SourceReader:
             raise InputError(f'line_width={width} must be a positive number of metres.')
 
     def scenes(self, images: Images, argument: str, labels: Labels | None = None) -> list[Scene]:
-        """Inspect images. Those with a world file and no CRS take that of vector *labels*."""
+        """Find and inspect images.
+
+        Args:
+            images: A file, folder, glob or list. An inner list holds the bands of one scene.
+            argument: The setting that named them, for messages.
+            labels: If a vector file, it lends its CRS to images that have a transform but no CRS.
+        """
         crs = parse_crs(self.images_crs, 'images_crs') if self.images_crs else None
         scenes = find_scenes(images, argument, self.bands, crs)
         if is_vector(labels) and scenes[0].transform and scenes[0].crs is None:
@@ -71,7 +83,15 @@ class SourceReader:
         predict_only: Collection[Scene],
         decided: GeoDataFrame | None,
     ) -> VectorLabels | MaskLabels:
-        """Open labels; their legend is still to be set."""
+        """Open vector labels or masks; call their ``use`` with a legend before reading.
+
+        Args:
+            where: One vector file, or mask files, folders or globs.
+            argument: The setting that named them, for messages.
+            mosaics: The imagery that they label.
+            predict_only: Scenes that no mask is matched with by name.
+            decided: The accepted and rejected objects of earlier rounds; only vector labels use it.
+        """
         entries = [where] if isinstance(where, str | Path) else list(where)
         if len(entries) == 1 and is_vector(entries[0]):
             layer, background = self._layer(entries[0], argument), self.unlabelled == 'background'
@@ -97,7 +117,7 @@ class SourceReader:
         Args:
             scenes: The imagery.
             where: Its labels.
-            argument: The setting that named them. `area` qualifies ``labels`` alone.
+            argument: The setting that named them. `area` applies only if it is ``labels``.
             legend: The classes; default those that these labels suggest.
             reviewed: Whether verdicts amend the labels.
             single_pass: Whether this is for an export, which sees every label.
@@ -141,13 +161,13 @@ class SourceReader:
         return decide(find_series(self.reviews))
 
     def decided(self, legend: Legend) -> GeoDataFrame:
-        """Return the accepted and rejected additions, with today's class in ``CLASS_INDEX``."""
+        """Return accepted and rejected additions, with the legend's class in ``CLASS_INDEX``."""
         rows = self.rounds
         accepted = (rows['verdict'] == 'accept').to_numpy()
-        numbers = np.full(len(rows), REJECTED, np.uint8)
+        indices = np.full(len(rows), REJECTED, np.uint8)
         values = pd.Series(rows['value'][accepted].tolist(), dtype=object, name='class_name')
-        numbers[accepted] = legend.renumber(values, f'reviews: {listing(self.reviews)}')
-        return rows.assign(**{CLASS_INDEX: numbers})
+        indices[accepted] = legend.renumber(values, f'reviews: {listing(self.reviews)}')
+        return rows.assign(**{CLASS_INDEX: indices})
 
     def _verdicts(self, legend: Legend) -> PolygonIndex:
         rows = self.decided(legend)

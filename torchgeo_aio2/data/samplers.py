@@ -1,4 +1,4 @@
-"""Which patches are read: random ones for training, a lattice for the rest."""
+"""Patch samplers: random for training, regular tiles for evaluation."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -15,13 +15,13 @@ Augment = Literal['flips+turns', 'flips', 'none']
 
 
 class Patch(NamedTuple):
-    """A sample's address.
+    """The index of a sample in a SceneDataset.
 
     Attributes:
-        mosaic_index: Which mosaic.
+        mosaic_index: The mosaic's position in the imagery.
         box: The pixel window.
         orientation: Bits that flip columns (1), flip rows (2) and transpose (4).
-        keep: If given, pixels outside this box count as absent.
+        keep: If given, pixels outside this box count as nodata.
     """
 
     mosaic_index: int
@@ -39,7 +39,7 @@ class _Sharded(DistributedSampler):
 
 
 class RandomPatches(_Sharded):
-    """Patches around random labelled ground; they depend on (seed, epoch) alone."""
+    """Patches around random labelled pixels; they depend only on the seed, epoch and rank."""
 
     def __init__(
         self,
@@ -51,7 +51,17 @@ class RandomPatches(_Sharded):
         seed: int,
         augment: Augment = 'flips+turns',
     ) -> None:
-        """Draw *length* patches an epoch, rounded up to whole batches on every rank."""
+        """Weight blocks by their labelled pixels, and oversample rare classes.
+
+        Args:
+            mosaics: The imagery that the blocks refer to.
+            blocks: Where patches are drawn.
+            shape: A patch's height and width in pixels.
+            length: Patches in an epoch over all ranks, rounded up to whole batches on every rank.
+            batch_size: Patches in one rank's batch.
+            seed: The same on every rank.
+            augment: The random orientations; only square patches are turned.
+        """
         super().__init__(length, seed)
         self.num_samples = -(-self.num_samples // batch_size) * batch_size
         self.mosaics, self.blocks, self.shape = mosaics, blocks, shape
@@ -62,7 +72,7 @@ class RandomPatches(_Sharded):
         shares = counts.sum(0) / sum(block.labelled_box.area for block in blocks)
         rare = (shares > 0) & (shares < RARE_SHARE)
         sought = np.where(rare, 0.5 * (1 - shares / RARE_SHARE) / max(1, rare.sum()), 0)
-        # Row 0: any labelled ground. Row c + 1: a pixel of class c.
+        # Row 0: any labelled area. Row c + 1: a pixel of class c.
         self.kinds = np.concatenate([[1 - sought.sum()], sought])
         weights = np.vstack([counts.sum(1), counts.T])
         self.cumulative = weights.cumsum(1) / np.maximum(1, weights.sum(1, keepdims=True))
@@ -87,7 +97,7 @@ class RandomPatches(_Sharded):
 
 
 def _on_imagery(mosaic: Mosaic, box: Box, x: int, y: int) -> Box:
-    """Slide a patch inside the grid or, at a gap in the mosaic, inside the file at (x, y)."""
+    """Shift a patch into the mosaic or, at a gap in it, into the scene nearest to (x, y)."""
     box = box.inside(mosaic.box)
     if len(mosaic.boxes) == 1:
         return box
@@ -99,12 +109,18 @@ def _on_imagery(mosaic: Mosaic, box: Box, x: int, y: int) -> Box:
 
 
 class LatticePatches(_Sharded):
-    """Patches that count each pixel of some boxes once, over all ranks."""
+    """Non-overlapping patches that count each pixel of some boxes once, over all ranks."""
 
     def __init__(
         self, mosaics: Sequence[Mosaic], boxes: Sequence[tuple[int, Box]], shape: tuple[int, int]
     ) -> None:
-        """Cover each (grid number, box) with patches of one shape."""
+        """Tile the boxes, skipping tiles that meet no scene.
+
+        Args:
+            mosaics: The imagery that the boxes refer to.
+            boxes: Each mosaic index with a window to cover; pixels beyond it count as nodata.
+            shape: A patch's height and width in pixels.
+        """
         self.patches = [
             Patch(index, tile, keep=tile & box)
             for index, box in boxes

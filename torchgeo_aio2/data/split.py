@@ -1,4 +1,4 @@
-"""The training ground, parted from the ground that is kept for validation."""
+"""Splitting labelled imagery into training blocks and a validation holdout."""
 
 from dataclasses import dataclass
 
@@ -11,15 +11,15 @@ from .survey import LabelBlock, band_statistics, block_size, choose_validation, 
 
 @dataclass
 class Split:
-    """What training needs to know about its ground.
+    """The training and validation blocks, and the band statistics of the training blocks.
 
     Attributes:
         blocks: Every block.
         training: The blocks that patches are drawn from.
         validation: The blocks that are held out.
-        holdout: The ground that training must not see.
-        mean: Each band's mean on the training ground.
-        std: Each band's deviation there.
+        holdout: The validation blocks or images as polygons, which training must not see.
+        mean: Each band's mean in a sample of the training blocks, ``(C,)``.
+        std: Each band's standard deviation there, ``(C,)``.
         value_range: The lowest and the highest value there.
         nodata: The share of nodata there.
     """
@@ -42,7 +42,16 @@ def split(
     seed: int,
     source: str,
 ) -> Split:
-    """Survey the training ground, and hold out blocks unless there is *explicit* validation."""
+    """Count the labels by block, choose the holdout, and compute the band statistics.
+
+    Args:
+        imagery: The training imagery and labels.
+        explicit: Validation imagery that replaces holdout blocks; its footprint is not trained on.
+        patch: A patch's shorter side in pixels, from which the block size follows.
+        fraction: The share of blocks to hold out; 0 for none.
+        seed: Seed of the choice of blocks.
+        source: The labels' name, for messages.
+    """
     names, size = imagery.labels.legend.names, block_size(imagery.pixels, patch)
     holdout = None
     if explicit is not None and imagery.mosaics[0].georeferenced:

@@ -1,4 +1,4 @@
-"""A stock TorchGeo data module's datasets, seen as ground that can be searched and mapped."""
+"""Adapters that present a stock TorchGeo data module's datasets as a LabelledImagery."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
@@ -26,7 +26,11 @@ from .profile import DataProfile
 
 @dataclass(frozen=True)
 class DatasetScene(ImageSource):
-    """One footprint of a GeoDataset, read through the dataset at its own resolution."""
+    """One footprint of a GeoDataset, read through the dataset at its own resolution.
+
+    Attributes:
+        dataset: The GeoDataset that is queried for each window.
+    """
 
     dataset: Any
 
@@ -49,7 +53,11 @@ class DatasetScene(ImageSource):
 
 @dataclass(frozen=True)
 class ChesapeakeScene(Scene):
-    """A tile of ChesapeakeCVPR, read from its files: its samples are not in its index's CRS."""
+    """A tile of ChesapeakeCVPR, read from its files: its samples are not in its index's CRS.
+
+    Attributes:
+        mask: The tile's label file.
+    """
 
     mask: Path = Path()
 
@@ -60,7 +68,11 @@ class ChesapeakeScene(Scene):
 
 @dataclass
 class StockLabels(LabelSource):
-    """The labels of such scenes; *prepare* does to a mask what training does."""
+    """The labels of a DatasetScene or ChesapeakeScene.
+
+    Attributes:
+        prepare: Transforms an int64 ``(H, W)`` mask as the data module does, to class indices.
+    """
 
     prepare: Callable[[Tensor], Tensor]
 
@@ -99,7 +111,12 @@ class StockData:
         return image * std.reshape(-1, 1, 1) + mean.reshape(-1, 1, 1)
 
     def normalise(self, image: Tensor, valid: Tensor) -> Tensor:
-        """Treat images, ``(B, C, H, W)``, as the module does when it predicts."""
+        """Apply the transforms that the data module uses for prediction.
+
+        Args:
+            image: The dataset's own values, ``(B, C, H, W)``.
+            valid: ``(B, H, W)``; it only gives the shape of the dummy mask that transforms get.
+        """
         image = self._treated(image, torch.zeros_like(valid, dtype=torch.long))['image']
         return image.flatten(1, -3).contiguous(memory_format=torch.channels_last)
 
@@ -129,14 +146,25 @@ class StockData:
 
 
 def stock_imagery(data: Any, parts: Sequence[str], labels: LabelSource) -> LabelledImagery:
-    """Cover the named datasets (``train``, ``val``, ``predict``) of a set-up data module."""
+    """Build mosaics from the footprints of a stock data module's datasets.
+
+    Args:
+        data: A data module that has been set up.
+        parts: Any of ``train``, ``val`` and ``predict``.
+        labels: How the labels are read; a plain LabelSource for none.
+    """
     found = (scene for dataset in datasets(data, parts) for scene in _scenes(dataset))
     scenes = {(scene.transform, scene.shape): scene for scene in found}
     return LabelledImagery(make_mosaics(list(scenes.values())), labels, single_pass=True)
 
 
 def datasets(data: Any, parts: Sequence[str]) -> list[GeoDataset]:
-    """Return a data module's georeferenced datasets, or refuse it."""
+    """Return a data module's GeoDatasets, and raise if it has another kind.
+
+    Args:
+        data: A data module that has been set up.
+        parts: Each ``<part>_dataset`` to take; if it has none of them, its ``dataset`` is taken.
+    """
     named = [getattr(data, f'{part}_dataset', None) for part in parts]
     found = [d for d in named if d is not None] or [getattr(data, 'dataset', None)]
     if not all(isinstance(dataset, GeoDataset) for dataset in found):
@@ -175,7 +203,12 @@ def _scenes(dataset: GeoDataset) -> Iterator[ImageSource]:
 
 
 def image_files(data: Any, parts: Sequence[str]) -> list[Path]:
-    """List the imagery behind a data module's datasets, to show in QGIS."""
+    """List the imagery behind a data module's datasets, to show in QGIS.
+
+    Args:
+        data: A data module that has been set up.
+        parts: Any of ``train``, ``val`` and ``predict``.
+    """
     files: list[Path] = []
     queue: list[Any] = datasets(data, parts)
     for dataset in queue:

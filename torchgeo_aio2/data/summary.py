@@ -1,4 +1,4 @@
-"""What was found in a user's files, in words and as a picture."""
+"""A text summary and a preview figure of a user's imagery and labels."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,13 @@ from .split import Split
 
 
 def describe(imagery: LabelledImagery, split: Split, validation: LabelledImagery | None) -> str:
-    """Summarise the imagery, the labels and the split."""
+    """Summarise the imagery, the labels and the split in a few lines for the log.
+
+    Args:
+        imagery: The training imagery and labels.
+        split: Its blocks and statistics.
+        validation: The imagery of `val_images`, or None if blocks are held out instead.
+    """
     lines = [*_imagery(imagery, split), *_labels(imagery, split), _split(split, validation)]
     return '\n'.join(lines)
 
@@ -52,9 +58,9 @@ def _labels(imagery: LabelledImagery, split: Split) -> Iterator[str]:
         yield f'Labels: {len(labels.frame):,} polygons' + f' ({"; ".join(repairs)})' * bool(repairs)
     else:
         yield f'Labels: {_count(len(labels.files()["masks"]), "mask")}'
-    for number, name in enumerate(labels.legend.names):
-        polygons = f', {objects[number]:,} objects' if objects[number] else ''
-        yield f'  {number} {name}: {counts[number]:,} pixels ({shares[number]:.1%}){polygons}'
+    for c, name in enumerate(labels.legend.names):
+        polygons = f', {objects[c]:,} objects' if objects[c] else ''
+        yield f'  {c} {name}: {counts[c]:,} pixels ({shares[c]:.1%}){polygons}'
     if counts[-2]:
         yield f'  unmapped: {shares[-2]:.1%}, searched for additions but not taught (see `area`)'
     if counts[-1]:
@@ -72,18 +78,24 @@ def _split(split: Split, validation: LabelledImagery | None) -> str:
 
 
 def count_mask_objects(imagery: LabelledImagery) -> list[int]:
-    """Count each class's connected areas in masks, in squares of 4,096 px."""
+    """Count each class's 8-connected regions, separately in each square of 4,096 px."""
     counts = [0] * len(imagery.labels.legend.names)
-    for number, mosaic in enumerate(imagery.mosaics):
+    for index, mosaic in enumerate(imagery.mosaics):
         for box in mosaic.cells(4096):
-            mask = imagery.read_labels(number, box)[0]
+            mask = imagery.read_labels(index, box)[0]
             for c in range(len(counts)):
                 counts[c] += ndimage.label(mask == c, np.ones((3, 3)))[1]
     return counts
 
 
 def preview(imagery: LabelledImagery, split: Split, side: int = 384) -> Figure:
-    """Draw labels over imagery in up to eight places, from dense in objects to sparse."""
+    """Draw labels over imagery in up to eight places, from dense in objects to sparse.
+
+    Args:
+        imagery: The training imagery and labels.
+        split: The places are chosen from its training blocks.
+        side: A panel's side, in pixels of the imagery.
+    """
     blocks = sorted(split.training, key=lambda block: -block.classes[1:].sum())
     blocks = [block for block in blocks if block.classes[1:].any()] or blocks
     windows: dict[tuple[int, Box], str] = {}
@@ -94,7 +106,7 @@ def preview(imagery: LabelledImagery, split: Split, side: int = 384) -> Figure:
         scene = mosaic.scenes[mosaic.hits(Box(x, y, x + 1, y + 1))[0]]
         windows[block.mosaic_index, box] = scene.path.name
     panels = []
-    for (number, box), name in windows.items():
-        image, valid, mask, _ = imagery.read(number, box)
+    for (index, box), name in windows.items():
+        image, valid, mask, _ = imagery.read(index, box)
         panels.append((name, overlay(to_rgb(image, valid), mask) * valid[..., None]))
     return plot_panels(panels, imagery.labels.legend.names)

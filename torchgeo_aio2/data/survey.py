@@ -1,4 +1,4 @@
-"""One pass over the labels, block by block, from which the split and the sampling follow."""
+"""Per-block label counts and band statistics, on which the split and the sampling rest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,15 +18,15 @@ STATISTICS_PIXELS = 16 << 20
 
 @dataclass(eq=False)
 class LabelBlock:
-    """What the labels hold in one square of a grid.
+    """Label statistics of one square block of a mosaic.
 
     Attributes:
-        mosaic_index: Which mosaic.
-        box: The square.
-        labelled_box: The bounds of its labelled pixels.
-        counts: Pixels of each class; then unmapped ones; then ignored ones.
-        fixed: Pixels where nothing may be added.
-        anchors: For each class in it, some ``(x, y)`` of that class.
+        mosaic_index: The mosaic's position in the imagery.
+        box: The block in the mosaic's pixels.
+        labelled_box: The bounding box of its labelled pixels.
+        counts: Pixels of each class, then unmapped, then ignored ones, ``(num_classes + 2,)``.
+        fixed: The number of pixels where nothing may be added.
+        anchors: For each class in it, random ``(x, y)`` pixels of that class, ``(ANCHORS, 2)``.
     """
 
     mosaic_index: int
@@ -43,7 +43,12 @@ class LabelBlock:
 
 
 def block_size(pixels: int, patch: int) -> int:
-    """Choose a power-of-two multiple or part of the patch that gives some 40 blocks or more."""
+    """Choose a block's side: the patch's, doubled or halved to give some 40 blocks or more.
+
+    Args:
+        pixels: The area of all imagery, in pixels.
+        patch: A patch's side in pixels.
+    """
     size = patch
     while size * 2 <= 512:
         size *= 2
@@ -55,7 +60,14 @@ def block_size(pixels: int, patch: int) -> int:
 def survey(
     imagery: LabelledImagery, num_classes: int, size: int, holdout: PolygonIndex | None = None
 ) -> list[LabelBlock]:
-    """Count the labels in each block, leaving out *holdout* ground."""
+    """Count the labels in each block of each mosaic.
+
+    Args:
+        imagery: Its nodata is left out of the counts only if it is small enough to be cached.
+        num_classes: The number of classes, the background included.
+        size: A block's side in pixels.
+        holdout: Areas to leave out of the counts.
+    """
     blocks, rng = [], np.random.default_rng(0)
     for index, mosaic in enumerate(imagery.mosaics):
         for box in mosaic.cells(size):
@@ -90,7 +102,16 @@ def _bounds(mask: np.ndarray, box: Box) -> Box:
 def choose_validation(
     imagery: LabelledImagery, blocks: Sequence[LabelBlock], fraction: float, seed: int
 ) -> list[LabelBlock]:
-    """Hold out blocks, from sparse to dense in objects, leaving each class mostly to training."""
+    """Choose holdout blocks, stratified by their number of object pixels.
+
+    At least half of each class's pixels stay in training.
+
+    Args:
+        imagery: If it has complete areas, blocks in those are preferred.
+        blocks: All blocks, from :func:`survey`.
+        fraction: The share of the labelled blocks to hold out, up to ``MAX_VALIDATION_PIXELS``.
+        seed: Seed of the choice within each stratum.
+    """
     candidates = _first_views(imagery, [block for block in blocks if block.classes.any()])
     largest = max(block.box.area for block in blocks)
     count = min(max(1, round(fraction * len(candidates))), MAX_VALIDATION_PIXELS // largest or 1)
@@ -118,7 +139,7 @@ def choose_validation(
 
 
 def _first_views(imagery: LabelledImagery, blocks: list[LabelBlock]) -> list[LabelBlock]:
-    """Drop blocks that an earlier grid shows too, or many dates would hold out all ground."""
+    """Drop blocks that an earlier mosaic covers too, or many dates would hold out every place."""
     mosaics = imagery.mosaics
     if len(mosaics) == 1 or not mosaics[0].georeferenced or not blocks:
         return blocks
@@ -131,7 +152,12 @@ def _first_views(imagery: LabelledImagery, blocks: list[LabelBlock]) -> list[Lab
 
 
 def outline(imagery: LabelledImagery, blocks: Sequence[LabelBlock]) -> PolygonIndex:
-    """Return blocks, in their grids' order, as polygons, which hold for overlapping scenes too."""
+    """Return blocks as polygons, so that a holdout applies to overlapping mosaics too.
+
+    Args:
+        imagery: The result is in its first mosaic's CRS.
+        blocks: Blocks of that imagery; the polygons are ordered by mosaic.
+    """
     boxes: dict[int, list[Box]] = {}
     for block in blocks:
         boxes.setdefault(block.mosaic_index, []).append(block.box)
@@ -142,7 +168,16 @@ def outline(imagery: LabelledImagery, blocks: Sequence[LabelBlock]) -> PolygonIn
 def band_statistics(
     imagery: LabelledImagery, blocks: Sequence[LabelBlock]
 ) -> tuple[np.ndarray, np.ndarray, list[float], float] | None:
-    """Sample evenly spread blocks: band means, deviations, the value range, the share of nodata."""
+    """Compute band statistics on the valid pixels of evenly spread blocks.
+
+    Args:
+        imagery: The imagery to read.
+        blocks: The blocks to sample from; about ``STATISTICS_PIXELS`` are read at most.
+
+    Returns:
+        Each band's mean and standard deviation, ``(C,)``, the ``[min, max]`` over all bands, and
+        the share of nodata; or None if no pixel is valid.
+    """
     bands = imagery.mosaics[0].count
     budget = STATISTICS_PIXELS * 4 // max(4, bands)
     step = -(-sum(block.box.area for block in blocks) // budget)

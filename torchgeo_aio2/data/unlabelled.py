@@ -26,7 +26,14 @@ class UnlabelledDataset(SceneDataset):
         training: tuple[LabelledImagery, Split] | None = None,
         tags: Mapping[Path, np.ndarray] | None = None,
     ) -> None:
-        """Serve scenes, and what is unmapped of the training ground; never validation ground."""
+        """Collect the blocks to sample from: the scenes, and unmapped parts of training imagery.
+
+        Args:
+            scenes: Images with no labels; there may be none.
+            patch: A patch's shorter side in pixels, from which the block size follows.
+            training: The training imagery and its split, whose holdout is never shown.
+            tags: Each tagged image's classes, from :func:`read_tags`. Others get -1 throughout.
+        """
         self.tags = tags = tags or {}
         # A tag is about one image, so a tagged image joins no mosaic.
         sets = [[s] for s in scenes if s.path in tags] + [[s for s in scenes if s.path not in tags]]
@@ -60,7 +67,17 @@ class UnlabelledDataset(SceneDataset):
     def beside(
         self, labelled: DataLoader, shape: tuple[int, int], seed: int, augment: Augment
     ) -> dict[str, DataLoader]:
-        """Pair a loader with one that gives as many batches, of the same size."""
+        """Pair a labelled loader with an unlabelled one that gives as many batches.
+
+        Args:
+            labelled: Its batch size, workers and memory pinning are copied.
+            shape: An unlabelled patch's height and width in pixels.
+            seed: The run's seed; the next is used, so that the two loaders draw differently.
+            augment: How unlabelled patches are flipped and turned.
+
+        Returns:
+            The loaders under the keys ``labelled`` and ``unlabelled``.
+        """
         size, workers = labelled.batch_size or 1, labelled.num_workers
         mosaics = self.imagery.mosaics
         sampler = RandomPatches(mosaics, self.blocks, shape, 1, size, seed + 1, augment)

@@ -40,7 +40,7 @@ class DemoDataModule(SceneDataModule):
             root: The folder in which the town's files are kept.
             size: The town's side in pixels, from 128 to 4096.
             drop_rate: The share of buildings left out of the labels.
-            town_seed: Which town.
+            town_seed: Seed of the towns, and of the choice of buildings to leave out.
             patch_size: Side, or height and width, of a patch in pixels.
             **kwargs: The other arguments of SceneDataModule.
         """
@@ -62,7 +62,7 @@ class DemoDataModule(SceneDataModule):
         )
 
     def prepare_data(self) -> None:
-        """Draw both towns, unless they are there."""
+        """Generate the training and test towns, unless their folder exists."""
         if self.folder.exists():
             return
         with atomic(self.folder) as folder:

@@ -23,16 +23,24 @@ FINE = 2
 
 
 def generate_town(size: int, seed: int) -> tuple[np.ndarray, list[shapely.Polygon]]:
-    """Return an RGB image, ``(3, size, size)``, and its buildings in pixel coordinates."""
+    """Draw a town with roads, buildings and trees.
+
+    Args:
+        size: The image's side in pixels.
+        seed: Determines the layout and the colours.
+
+    Returns:
+        A uint8 RGB image, ``(3, size, size)``, and its buildings in pixel coordinates.
+    """
     rng = np.random.default_rng(seed)
     roads = _roads(size, rng)
     paved = shapely.union_all([road.buffer(4.5) for road in roads])
     buildings = _buildings(roads, paved, size, rng)
 
     dryness = gaussian_filter(rng.normal(size=(size, size)), 18) * 30 + 0.35
-    imagery = GRASS + dryness.clip(0, 1)[..., None] * (SOIL - GRASS)
-    imagery += gaussian_filter(rng.normal(size=(size, size)), 1.5)[..., None] * 35
-    picture = Image.fromarray(imagery.clip(0, 255).astype(np.uint8)).resize((size * FINE,) * 2)
+    terrain = GRASS + dryness.clip(0, 1)[..., None] * (SOIL - GRASS)
+    terrain += gaussian_filter(rng.normal(size=(size, size)), 1.5)[..., None] * 35
+    picture = Image.fromarray(terrain.clip(0, 255).astype(np.uint8)).resize((size * FINE,) * 2)
     canvas = ImageDraw.Draw(picture, 'RGBA')
 
     def paint(shape: shapely.Geometry, colour: tuple | np.ndarray, opacity: int = 255) -> None:
