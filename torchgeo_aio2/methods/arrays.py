@@ -1,7 +1,7 @@
-"""Arrays on which one piece of code is fast on every device.
+"""Helpers for code that runs on NumPy arrays on a CPU, and on tensors on a GPU.
 
 On a CPU, NumPy compares, searches and allocates several times faster than torch. Code that uses
-only what the two spell alike therefore gets NumPy views there, and tensors on a GPU.
+only the API that the two share therefore gets NumPy views there, and tensors on a GPU.
 """
 
 from types import ModuleType
@@ -26,7 +26,13 @@ def library(array: Array) -> ModuleType:
 
 
 def zeros(size: int, dtype: str, beside: Array) -> Array:
-    """Return a vector of zeros, of the same kind and on the same device as another array."""
+    """Return a vector of zeros, as a NumPy array or a tensor.
+
+    Args:
+        size: Its length.
+        dtype: A name that NumPy and torch share, such as ``'uint8'``.
+        beside: An array whose library and device it gets.
+    """
     xp = library(beside)
     return xp.zeros(size, dtype=getattr(xp, dtype), device=beside.device)
 
@@ -42,7 +48,13 @@ def places(mask: Array) -> Array:
 
 
 def overlaid(base: Array, values: Array, mask: Array) -> Array:
-    """Return a copy of *base*, with *values* where a mask is true."""
+    """Return a copy of *base*, with *values* where a mask is true.
+
+    Args:
+        base: An array or tensor, whose dtype the result has.
+        values: The replacements, of the same shape.
+        mask: Boolean, of the same shape.
+    """
     if isinstance(base, Tensor):
         return torch.where(mask, values.to(base.dtype), base)
     result, changed = base.copy(), places(mask)

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def label_components(codes: Tensor) -> tuple[Tensor, int]:
-    """Number the 8-connected areas of equal, non-zero value in each image.
+    """Label the 8-connected regions of equal, non-zero value in each image.
 
     Args:
         codes: ``(..., H, W)``, uint8 or bool.
@@ -31,7 +31,7 @@ def label_components(codes: Tensor) -> tuple[Tensor, int]:
 
 
 class Components:
-    """The areas of :func:`label_components`. A table has an entry for each id, and for 0."""
+    """The regions of :func:`label_components`, with look-ups by position and by mask."""
 
     def __init__(self, codes: Array) -> None:
         """Label an array or tensor of codes."""
@@ -44,7 +44,7 @@ class Components:
         return native(self.sheet.view(-1)).take(positions // (height * width) * width + positions)
 
     def meeting(self, mask: Array) -> Array:
-        """Return a table of the areas that have a pixel of a mask; its entry 0 means nothing."""
+        """Mark the ids whose region intersects a mask, ``(count + 1,)``; entry 0 is meaningless."""
         table = zeros(self.count + 1, 'bool', mask)
         if isinstance(mask, Tensor):  # Picking out the mask's pixels would wait for the GPU.
             return table.index_fill_(0, (self.sheet[..., :-1, :] * mask).long().ravel(), True)

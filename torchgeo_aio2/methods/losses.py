@@ -22,7 +22,13 @@ def probabilities(logits: Tensor) -> Tensor:
 
 
 def one_hot(labels: Tensor, num_classes: int, ignore_index: int | None = None) -> Tensor:
-    """Turn ``(B, H, W)`` labels into ``(B, C, H, W)`` targets, all zero at ignored pixels."""
+    """Turn hard labels into float32 one-hot targets, ``(B, C, H, W)``.
+
+    Args:
+        labels: Class indices, ``(B, H, W)``; any out of range gets all zeros.
+        num_classes: The number of channels, C.
+        ignore_index: A label that gets all zeros even if it is in range.
+    """
     classes = torch.arange(num_classes, device=labels.device)[:, None, None]
     target = (labels[:, None] == classes).float()
     if ignore_index is not None and 0 <= ignore_index < num_classes:

@@ -17,7 +17,14 @@ def confusion_matrix(
 ) -> Tensor:
     """Count pixels by label (rows) and prediction (columns).
 
-    The matrix has one more row than there are classes, for labels that are out of range.
+    Args:
+        predicted: int64 class indices, ``(B, H, W)``.
+        labels: Given classes of the same shape.
+        num_classes: The number of classes; 2 for a binary task.
+        ignore_index: The label of pixels that are not counted.
+
+    Returns:
+        int64 ``(num_classes + 1, num_classes)``; the last row counts labels that are out of range.
     """
     rows = labels.long().clamp(-1, num_classes).remainder(num_classes + 1)
     if ignore_index is not None:
@@ -39,6 +46,10 @@ def omission_proof_score(matrix: Tensor, background_class: int | None) -> Tensor
 
     If objects are left out of the labels at random, that scales any model's precision alike and
     leaves its recall alone. So this ranks models as complete labels would, which IoU does not.
+
+    Args:
+        matrix: A square confusion matrix, with labels as rows.
+        background_class: The class to leave out of the average, as are those with no labels.
     """
     each, counted = class_scores(matrix), matrix.sum(1) > 0
     if background_class is not None:
@@ -59,7 +70,13 @@ def _scores(hits: Tensor, true: Tensor, predicted: Tensor) -> dict[str, Tensor]:
 def torchgeo_scores(
     matrix: Tensor, binary: bool, names: Sequence[str] | None = None
 ) -> dict[str, Tensor]:
-    """Compute the metrics of TorchGeo's segmentation task, under its names."""
+    """Compute the metrics of TorchGeo's segmentation task, under its names.
+
+    Args:
+        matrix: A square confusion matrix, with labels as rows.
+        binary: Whether to score class 1 alone (accuracy: all pixels), with no classwise entries.
+        names: The suffixes of the classwise entries; default the class indices.
+    """
     each = class_scores(matrix)
     overall = _scores(matrix.trace(), matrix.sum(), matrix.sum())
     occurs = (matrix.sum(0) + matrix.sum(1)) > 0

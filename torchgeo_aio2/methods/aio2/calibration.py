@@ -1,4 +1,4 @@
-"""Undoing the timidity that missing labels teach, or a class might never be predicted at all."""
+"""Calibration: missing labels lower a class's scores, so that it might never be predicted."""
 
 from collections.abc import Sequence
 
@@ -15,8 +15,8 @@ class Calibration(nn.Module):
     the labels at random scale that product, but do not move its peak.
     """
 
-    #: For each class, recent pixels that are not and that are labelled as it, by the steps that
-    #: they need to be predicted.
+    #: Decaying histograms, ``(C, 2, RAISE_STEPS + 2)``: for each class, the pixels with another
+    #: label and with its own, by the steps of log-odds that they need to be predicted as it.
     counts: Tensor
 
     def __init__(self, num_classes: int) -> None:
@@ -58,5 +58,5 @@ class Calibration(nn.Module):
         return logits + bias[:, None, None]
 
     def forget(self, keep: Sequence[int]) -> None:
-        """Stop raising all classes but some."""
+        """Reset the calibration of every class that is not in *keep*."""
         self.counts[[c for c in range(len(self.counts)) if c not in keep]] = 0

@@ -1,7 +1,7 @@
-"""What the teacher's certain predictions say about how much the labels lack.
+"""Estimating label completeness from the teacher's confident predictions.
 
-A false addition, once taught, feeds itself. So only certain objects are added, and only as far as
-more of them are unlabelled than the teacher's own errors would explain.
+A false addition reinforces itself once it is trained on. So only confident objects are added, and
+only as far as more of them are unlabelled than the teacher's own errors would explain.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from .rule import CorrectionRule
 
 
 class CorrectionWeights(NamedTuple):
-    """How much correcting each class needs; both are ``(C,)``.
+    """How strongly each class is corrected; both are ``(C,)``.
 
     Attributes:
         trust: How far additions replace the given labels, from 0 to 1.
@@ -27,26 +27,34 @@ class CorrectionWeights(NamedTuple):
 
 
 class CompletenessEstimator(nn.Module):
-    """Running sums over recent batches, of which one alone has too few objects."""
+    """Estimates each class's labelled share over recent batches; one has too few objects."""
 
     #: For each class: the log-odds of its labelled, predicted pixels, and their number; then the
-    #: certain pixels that are labelled, and those that could be added.
+    #: confident pixels that are labelled, and those that could be added.
     sums: Tensor
 
     def __init__(self, num_classes: int) -> None:
-        """Start with no evidence."""
+        """Start with all sums at zero."""
         super().__init__()
         self.register_buffer('sums', torch.zeros(num_classes, 4))
 
     def forward(
         self, labels: Tensor, scores: Tensor, rule: CorrectionRule, fixed: Tensor | None = None
     ) -> Tensor:
-        """Count a batch, and mark predictions as certain as labelled ones are on average.
+        """Add a batch to the running sums, and mark its confident predictions.
 
-        The arguments are those of :func:`missed_objects`.
+        Args:
+            labels: Given classes, ``(B, H, W)``.
+            scores: The teacher's probabilities, ``(B, C, H, W)``.
+            rule: The classes to count, their threshold, and where they could be added.
+            fixed: Pixels to leave out of the sums, ``(B, H, W)``.
+
+        Returns:
+            Bool ``(B, H, W)``: the predicted pixels whose log-odds reach the running mean of those
+            that are both predicted and labelled as their class.
         """
         given = labels.to(torch.int16)
-        if fixed is not None:  # Ground that is known to be complete says nothing of the rest.
+        if fixed is not None:  # An area that is known to be complete says nothing of the rest.
             given = given.masked_fill(fixed.bool().view_as(given), -1)
         free = rule.free(given)
         marks = torch.zeros_like(free)
@@ -63,7 +71,7 @@ class CompletenessEstimator(nn.Module):
 
     @property
     def correction_weights(self) -> CorrectionWeights:
-        """The need that the sums show; none without any."""
+        """The weights that follow from the sums; zero for a class with no counts."""
         share = labelled_share(self.sums[:, 2] + 1e-6, self.sums[:, 3])
         trust = ((TEACHER_PRECISION - share) / TRUST_SPAN).clamp(0, 1)
         return CorrectionWeights(trust, (TEACHER_PRECISION / share - 1).clamp_min(0))

@@ -1,4 +1,4 @@
-"""Online object-wise correction (O2C): which objects the labels miss, and the mended targets."""
+"""Online object-wise correction (O2C): the objects that labels miss, and corrected targets."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class MissedObjects(NamedTuple):
         free: The pixels that were allowed to change.
         objects: The number of objects added, for each of the rule's classes. Cutting does
             not count them.
-        faint: Where objects were passed over for lack of a certain pixel, if that was asked for.
+        faint: Objects that were not added for lack of a confident pixel, if *certain* was given.
     """
 
     added: Tensor
@@ -53,12 +53,12 @@ def missed_objects(
             None it is dropped, as in the paper. Otherwise the label is cut out of it, and so
             are slivers along the cut in which no box of this radius fits. A pixel's result
             then depends on nothing further away than :func:`cut_reach`.
-        certain: If given, an object is added only if it has one of these pixels, ``(B, H, W)``.
+        certain: Confident pixels, ``(B, H, W)``. If given, an object needs one to be added.
             This does not apply when cutting.
     """
     score = native(scores.float())
     xp = library(score)
-    given = xp.asarray(native(labels), dtype=xp.int16)  # Each pass over wider pixels is dear.
+    given = xp.asarray(native(labels), dtype=xp.int16)  # Passes over int64 would be slower.
     free = rule.free(given)
     if fixed is not None:
         fixed = fixed.bool().reshape(labels.shape)
@@ -97,7 +97,7 @@ def missed_objects(
 
 
 def cut_reach(cut_radius: int) -> int:
-    """Return how many pixels around it decide a pixel's fate when labels are cut out."""
+    """Return the distance in pixels up to which neighbours affect a result when cutting."""
     return 2 * cut_radius + 1
 
 
@@ -110,7 +110,7 @@ def _cut(predicted: Tensor, taken: Tensor, radius: int) -> Tensor:
 def _planes(
     predicted: list[Array], confirmed: list[Array], rule: CorrectionRule
 ) -> tuple[Array, Array, Array]:
-    """Lay the classes on one plane or, if their predictions overlap, on one each.
+    """Put the classes on one plane or, if their predictions overlap, on one each.
 
     Returns:
         As ``(planes, B, H, W)``: the codes to label, where they are not 0, and *confirmed*.
@@ -125,7 +125,7 @@ def _planes(
 
 
 def _settle(proposals: list[Tensor], scores: Tensor, rule: CorrectionRule) -> Tensor:
-    """Give each proposed pixel to one class."""
+    """Resolve pixels that several classes propose; return uint8 1 + the class, or 0."""
     added = torch.zeros_like(proposals[0], dtype=torch.uint8)
     best = torch.zeros_like(scores[:, 0])
     for c, proposal in zip(rule.classes, proposals, strict=True):
@@ -139,7 +139,12 @@ def _settle(proposals: list[Tensor], scores: Tensor, rule: CorrectionRule) -> Te
 
 
 def check_filter_size(size: int, name: str = 'filter_size') -> None:
-    """Refuse a box that has no centre pixel."""
+    """Refuse a box filter that has no centre pixel.
+
+    Args:
+        size: Its side in pixels: positive and odd, or -1 for no filter.
+        name: The setting that gave it, for the message.
+    """
     if size != -1 and (size < 1 or size % 2 == 0):
         raise InputError(f'{name}={size} must be a positive odd number, such as 5, or -1 for none.')
 
@@ -147,7 +152,15 @@ def check_filter_size(size: int, name: str = 'filter_size') -> None:
 def hard_labels(
     labels: Tensor, missed: MissedObjects, rule: CorrectionRule, filter_size: int = -1
 ) -> Tensor:
-    """Lay the additions over the labels, keeping those that fill most of the box around them."""
+    """Return hard pseudo-labels: a copy of the labels with the additions written over them.
+
+    Args:
+        labels: Given classes, ``(B, H, W)``.
+        missed: The additions, from :func:`missed_objects`.
+        rule: The rule with which they were found.
+        filter_size: Odd size of a box; an added pixel is kept only if additions of its class fill
+            most of the box around it. -1 keeps all.
+    """
     added = missed.added
     if filter_size > 1:
         solid = torch.zeros_like(missed.free)
@@ -162,7 +175,14 @@ def hard_labels(
 def soft_labels(
     target: Tensor, missed: MissedObjects, rule: CorrectionRule, filter_size: int
 ) -> Tensor:
-    """Blend the box mean of the additions into a ``(B, C, H, W)`` class distribution."""
+    """Return soft pseudo-labels: the box mean of the additions, blended into the target.
+
+    Args:
+        target: The given labels as a class distribution, ``(B, C, H, W)``, as is the result.
+        missed: The additions, from :func:`missed_objects`; only its ``free`` pixels change.
+        rule: The rule with which they were found.
+        filter_size: Odd size of the box in pixels; 1 for no blur.
+    """
     counts = [box_count(missed.added == c + 1, filter_size) * missed.free for c in rule.classes]
     area = filter_size**2
     blended = target * ((area - sum(counts[1:], counts[0])) / area)[:, None]

@@ -14,7 +14,7 @@ Conflict = Literal['priority_order', 'teacher_confidence']
 
 @dataclass(frozen=True)
 class CorrectionRule:
-    """What may be added, and over what.
+    """Which classes may be added to the labels, and which pixels they may replace.
 
     Attributes:
         classes: The classes to add, in order of priority.
@@ -23,7 +23,7 @@ class CorrectionRule:
         threshold: The score above which a pixel belongs to a predicted object.
         conflict_resolution: Which class gets a pixel that several propose.
         ignore_index: The label of pixels that never change.
-        unmapped: A label for ground of no known class, which may change too.
+        unmapped: The label of pixels that nobody has mapped, which may change too.
     """
 
     classes: Sequence[int]
@@ -67,5 +67,5 @@ class CorrectionRule:
         return known if self.unmapped is None else [*known, self.unmapped]
 
     def free(self, labels: Array) -> Array:
-        """Mark the pixels of a replaceable class."""
+        """Mark the pixels of a replaceable class, in a boolean array of the labels' shape."""
         return reduce(or_, (labels == c for c in self.replaceable))

@@ -17,7 +17,7 @@ Base = Literal['iter', 'epoch']
 
 @dataclass(frozen=True)
 class Settings:
-    """:class:`AIO2Segmentation` describes each of these."""
+    """The correction settings; see the same arguments of :class:`AIO2Segmentation`."""
 
     alpha: float = 0.999
     trigger: Trigger | int = 'plateau'
@@ -73,7 +73,12 @@ class Settings:
         )
 
     def rule(self, num_classes: int, ignore_index: int | None) -> CorrectionRule:
-        """Say what may be added over what."""
+        """Build and check the correction rule.
+
+        Args:
+            num_classes: The number of classes, the background included; 2 for a binary task.
+            ignore_index: The label of pixels that never change.
+        """
         if not self.has_rule:
             raise InputError(
                 'These labels have no known background class. Set background_class to the class '

@@ -1,4 +1,4 @@
-"""What the student is taught once correction has begun."""
+"""The student's pseudo-label targets and pixel weights, once correction has begun."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -41,7 +41,14 @@ class PseudoLabelTargets:
         rule: CorrectionRule,
         weights: CorrectionWeights,
     ) -> Tensor:
-        """Return the ``(B, C, H, W)`` class distribution of the labels with their additions."""
+        """Return the ``(B, C, H, W)`` class distribution of the labels with their additions.
+
+        Args:
+            labels: Given classes, ``(B, H, W)``; those of *C* or more get all-zero targets.
+            missed: The additions, from :func:`missed_objects`.
+            rule: The rule with which they were found.
+            weights: Their ``trust`` is the share of a pixel's target that an addition takes.
+        """
         given = one_hot(labels, len(weights.trust))
         if self.boundary == 'soft':
             corrected = soft_labels(given, missed, rule, max(self.filter_size, 1))
@@ -59,7 +66,16 @@ class PseudoLabelTargets:
         rule: CorrectionRule,
         weights: CorrectionWeights,
     ) -> Tensor:
-        """Weigh each pixel, ``(B, H, W)``, by how far its target can be believed."""
+        """Return each pixel's loss weight, ``(B, H, W)``: lower where its target is doubtful.
+
+        Args:
+            labels: Given classes, ``(B, H, W)``.
+            scores: The probabilities in which the additions were found, ``(B, C, H, W)``.
+            missed: The additions, from :func:`missed_objects`.
+            rule: The rule with which they were found.
+            weights: Their ``trust`` scales the ignoring of outlines, and their ``shortfall`` scales
+                *near_weight* and *ignore_touching*.
+        """
         passed = missed.added.bool() if missed.faint is None else missed.added.bool() | missed.faint
         extra, doubt = scores.new_zeros(2, *labels.shape)
         far = missed.free
@@ -68,7 +84,7 @@ class PseudoLabelTargets:
                 added, radius = missed.added == c + 1, self.filter_size // 2
                 outline = dilate(added, radius) & dilate(~added, radius)
                 doubt = doubt.maximum(outline * weights.trust[c])
-            if rule.background_class is None:  # All ground is then on a given object.
+            if rule.background_class is None:  # Every pixel is then on a given object.
                 continue
             # Both measures favour objects, which does harm unless objects are really missing.
             near = dilate(labels == c, NEAR_LABEL)

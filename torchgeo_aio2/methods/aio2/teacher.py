@@ -10,7 +10,7 @@ from ...errors import InputError
 
 
 class MeanTeacherWrapper(nn.Module):
-    """A student, and a teacher that is the running average of its weights and buffers."""
+    """A student, and a teacher that is the moving average (EMA) of its weights and buffers."""
 
     def __init__(self, student: nn.Module, alpha: float = 0.999) -> None:
         """Start the teacher as a copy of the student.

@@ -41,12 +41,12 @@ class ACTTracker:
 
     @property
     def transition_end(self) -> int:
-        """I_t so far. A window with no report yet stands at its flattest epoch."""
+        """The paper's I_t so far: the mean of the epochs at which each window was flattest."""
         flattest = {size: epoch for size, (_, epoch) in self._lowest.items()} | self._reports
         return int(fmean(flattest.get(size, len(self.curve)) for size in self.window_sizes))
 
     def update(self, iou: float) -> int | None:
-        """Add one epoch's IoU; return None, or I_r from the epoch at which ACT fires."""
+        """Add one epoch's IoU; once ACT has fired, return the epoch to go back to (I_r)."""
         if self.resume_epoch is not None:
             return self.resume_epoch
         self.curve.append(float(iou))
@@ -65,7 +65,7 @@ class ACTTracker:
         return self.resume_epoch
 
     def estimate(self) -> int:
-        """Return I_r as the curve so far suggests it, whether or not ACT has fired."""
+        """Return the epoch to go back to (I_r) from the curve so far, even if ACT has not fired."""
         end = self.transition_end
         return max(1, (early_learning_end(self.curve[:end]) + end) // 2)
 
@@ -94,7 +94,12 @@ def early_learning_end(curve: Sequence[float]) -> int:
 
 
 def has_learnt(iou: float, chance: float) -> bool:
-    """Say whether an IoU is clearly above *chance*, the IoU of predicting a class everywhere."""
+    """Say whether an IoU is clearly above chance.
+
+    Args:
+        iou: The training IoU, from 0 to 1.
+        chance: The IoU of predicting a class everywhere.
+    """
     return iou > chance + LEARNT_SHARE * (1 - chance)
 
 
@@ -103,6 +108,11 @@ def on_plateau(curve: Sequence[float], steps_per_epoch: float, chance: float) ->
 
     Spans are measured in steps, so that short epochs do not look flat, and a curve that has
     not left *chance* behind is a slow start, not a plateau.
+
+    Args:
+        curve: The training IoU after each epoch.
+        steps_per_epoch: Optimizer steps, to turn ``PLATEAU_STEPS`` into a span of epochs.
+        chance: The IoU of predicting a class everywhere.
     """
     span = max(1, round(PLATEAU_STEPS / steps_per_epoch))
     if len(curve) < 2 * span:

@@ -22,12 +22,26 @@ from .weak import activation_labels
 
 
 def ramp(progress: float, length: float) -> float:
-    """Rise from near 0 to 1 over the first *length* of training."""
+    """Return the ramp-up factor of the unsupervised loss, which rises from near 0 to 1.
+
+    Args:
+        progress: The share of the training that is over.
+        length: The share of the training after which the factor is 1.
+    """
     return math.exp(-5 * (1 - progress / length) ** 2) if progress < length else 1.0
 
 
 def abce_weight(logits: Tensor, labels: Tensor, progress: float) -> Tensor:
-    """ab-CE: mark the pixels whose true class is not yet more probable than a rising bound."""
+    """Return the pixel weights of annealed bootstrapped cross-entropy (ab-CE).
+
+    Args:
+        logits: ``(B, C, H, W)``; one channel for a binary task.
+        labels: Given classes, ``(B, H, W)``.
+        progress: The share of the training that is over; it raises the bound from chance to 0.9.
+
+    Returns:
+        ``(B, H, W)``: 1 where the labelled class's probability is below the bound, else 0.
+    """
     p = probabilities(logits.detach())
     chance = 1 / p.shape[1]
     bound = chance + (0.9 - chance) * (1 - math.exp(-5 * min(1, progress / 0.4)))
@@ -47,7 +61,7 @@ class CrossConsistency(nn.Module):
         """Create the decoders, and a classifier for tags.
 
         Args:
-            hook: Where z is taken.
+            hook: Where the encoder's features z are taken.
             outputs: The main decoder's channels; 1 for a binary task.
             decoders: The number of decoders for each perturbation.
             background_class: The class that is no object.
@@ -76,10 +90,10 @@ class CrossConsistency(nn.Module):
         """Return the consistency loss and the loss on weak labels.
 
         Args:
-            z: The features of unlabelled images.
+            z: The features of unlabelled images, ``(B, channels, h, w)``.
             target: The main decoder's probabilities for them, ``(B, max(outputs, 2), H, W)``.
             counted: The pixels that take part, ``(B, H, W)``.
-            weak: Labels from :meth:`weak_labels`.
+            weak: Pseudo-labels from :meth:`weak_labels`, ``(B, h, w)``.
         """
         target, z = target.detach(), z.contiguous()
         classes = predicted_classes(interpolate(target, z.shape[-2:], mode='nearest-exact'))
@@ -116,7 +130,16 @@ class CrossConsistency(nn.Module):
         return -(both.mean(3).sum(0) * target).sum() / target.sum().clamp_min(1)
 
     def weak_labels(self, z: Tensor, valid: Tensor, tags: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the pooled classifier's loss on tags, and labels at z's size from its maps."""
+        """Classify images by their pooled features, and derive pseudo-labels from the maps.
+
+        Args:
+            z: The features of unlabelled images, ``(B, channels, h, w)``.
+            valid: Where there is imagery, ``(B, H, W)``.
+            tags: ``(B, C)``: 1 for a class in the image, 0 for one that is not, -1 if untagged.
+
+        Returns:
+            The classifier's loss on the tags, and labels ``(B, h, w)`` with 255 for unsure.
+        """
         maps = self.classifier(z).float()
         present = interpolate(valid[:, None].float(), z.shape[-2:], mode='nearest-exact')
         pooled = (maps * present).sum((2, 3)) / present.sum((2, 3)).clamp_min(1)

@@ -28,7 +28,14 @@ class AuxiliaryDecoders(nn.Module):
     """
 
     def __init__(self, count: int, channels: int, outputs: int, scale: int) -> None:
-        """Start with equal weights for the pixels of a cell, to avoid checkerboards."""
+        """Start with equal weights for the pixels of a cell, to avoid checkerboards.
+
+        Args:
+            count: The number of decoders, D.
+            channels: The channels of z.
+            outputs: The main decoder's channels; 1 for a binary task.
+            scale: The upsampling factor from z to the image.
+        """
         super().__init__()
         self.count, self.outputs = count, outputs
         weight = torch.randn(count, outputs, channels) / channels**0.5 / 4
@@ -56,9 +63,13 @@ class AuxiliaryDecoders(nn.Module):
         return logits.unflatten(2, (self.outputs, -1))
 
     def curvature(self, z: Tensor, direction: Tensor) -> Tensor:
-        """Multiply directions, ``(D, B, C, h, w)``, by the Hessian of the output's KL divergence.
+        """Multiply directions by the Hessian of the output's KL divergence with respect to z.
 
         This is VAT's power iteration in the limit of a small probe, which no precision can lose.
+
+        Args:
+            z: The features at which the Hessian is taken, ``(B, C, h, w)``.
+            direction: One for each decoder, ``(D, B, C, h, w)``, as is the result.
         """
         p = activate(self(Perturbed(z)))
         change = (self.weight[:, None] @ direction.flatten(-2)).view_as(p)

@@ -1,4 +1,4 @@
-"""Where in a network z is taken, and how smooth it is."""
+"""Capturing the features z that CCT perturbs, and measuring their smoothness."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class FeatureHook(NamedTuple):
-    """The place where a network's encoder ends.
+    """The point in a network at which the features z are captured.
 
     Attributes:
         module: The name of the main decoder's first module, whose input is z.
@@ -21,7 +21,7 @@ class FeatureHook(NamedTuple):
 
 
 def find_feature_hook(network: nn.Module) -> FeatureHook:
-    """Choose a place where scales are fused; only a U-Net's finest skip connection bypasses it."""
+    """Choose a point where scales are fused; only a U-Net's finest skip connection bypasses it."""
     modules = dict(network.named_modules())
     if 'backbone.6' in modules:  # TorchGeo's FCN
         return FeatureHook('backbone.6', modules['backbone.6'].in_channels, 1)
@@ -41,13 +41,24 @@ def _convolutions(module: nn.Module) -> list[nn.Conv2d]:
 
 
 def encoder_parameters(network: nn.Module, hook: FeatureHook) -> list[str]:
-    """Name the parameters that come before z."""
+    """Return the names of the parameters that come before z.
+
+    Args:
+        network: Its parameters must be registered in the order in which they are used.
+        hook: Its module's first parameter ends the list, and is not in it.
+    """
     names = [name for name, _ in network.named_parameters()]
     return names[: next(i for i, name in enumerate(names) if name.startswith(f'{hook.module}.'))]
 
 
 def with_features(network: nn.Module, hook: FeatureHook, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Run a network, and return z and the logits."""
+    """Run a network, and return z, ``(B, channels, h, w)``, and the logits.
+
+    Args:
+        network: The segmentation network.
+        hook: Names the module whose input is captured.
+        x: Normalised images, ``(B, C, H, W)``.
+    """
     seen: list[Tensor] = []
     with network.get_submodule(hook.module).register_forward_pre_hook(
         lambda _, z: seen.append(z[0])

@@ -15,29 +15,59 @@ Perturbation = Callable[[Tensor, Tensor, AuxiliaryDecoders], Perturbed]
 
 
 def feature_noise(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
-    """F-Noise: scale each value by up to 30%. The images of a batch share the noise."""
+    """F-Noise: scale each value by up to 30%. The images of a batch share the noise.
+
+    Args:
+        z: The encoder's features, ``(B, C, h, w)``.
+        objects: Unused.
+        decoders: Each gets its own noise.
+    """
     return Perturbed(z * z.new_empty(decoders.count, 1, *z.shape[1:]).uniform_(0.7, 1.3))
 
 
 def feature_drop(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
-    """F-Drop: zero the most active positions."""
+    """F-Drop: zero the most active positions.
+
+    Args:
+        z: The encoder's features, ``(B, C, h, w)``; activity is their sum over channels.
+        objects: Unused.
+        decoders: Each gets its own threshold, from 0.6 to 0.9 of an image's highest activity.
+    """
     activity = z.detach().sum(1, keepdim=True, dtype=torch.float32)
     gamma = activity.new_empty(decoders.count, len(z), 1, 1, 1).uniform_(0.6, 0.9)
     return Perturbed(z, positions=activity < gamma * activity.amax((2, 3), keepdim=True))
 
 
 def object_mask(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
-    """Obj-Msk: zero the predicted objects."""
+    """Obj-Msk: zero the predicted objects.
+
+    Args:
+        z: The encoder's features, ``(B, C, h, w)``.
+        objects: The main prediction, ``(B, h, w)``; non-zero on objects.
+        decoders: Unused; all share the mask.
+    """
     return Perturbed(z, positions=objects[None, :, None] == 0)
 
 
 def context_mask(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
-    """Con-Msk: zero all but the predicted objects."""
+    """Con-Msk: zero all but the predicted objects.
+
+    Args:
+        z: The encoder's features, ``(B, C, h, w)``.
+        objects: The main prediction, ``(B, h, w)``; non-zero on objects.
+        decoders: Unused; all share the mask.
+    """
     return Perturbed(z, positions=objects[None, :, None] != 0)
 
 
 def guided_cutout(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
-    """G-Cutout: in each predicted object's bounding box, zero a box of 0.4 of each side."""
+    """G-Cutout: in each predicted object's bounding box, zero a box of 0.4 of each side.
+
+    Args:
+        z: The encoder's features, ``(B, C, h, w)``.
+        objects: The main prediction, uint8 ``(B, h, w)``: 1 + the class on objects, else 0.
+        decoders: Each gets its own random boxes.
+    """
     ids, count = label_components(objects)
     (batch, height, width), device = objects.shape, z.device
     places = torch.cartesian_prod(*(torch.arange(n, device=device) for n in objects.shape))
@@ -65,7 +95,13 @@ def guided_cutout(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Pe
 
 
 def adversarial(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
-    """I-VAT: add the direction, of length 2, that changes each decoder's output most."""
+    """I-VAT: add the direction, of length 2, that changes each decoder's output most.
+
+    Args:
+        z: The encoder's features, ``(B, C, h, w)``.
+        objects: Unused.
+        decoders: Each one's direction comes from one power iteration on its weights.
+    """
     with torch.no_grad(), torch.autocast(z.device.type, enabled=False):
         start = torch.rand(decoders.count, *z.shape, device=z.device) - 0.5
         direction = decoders.curvature(z.float(), start)
@@ -75,7 +111,13 @@ def adversarial(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Pert
 
 
 def channel_dropout(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Perturbed:
-    """DropOut: zero half of the channels, and double the rest."""
+    """DropOut: zero half of the channels, and double the rest.
+
+    Args:
+        z: The encoder's features, ``(B, C, h, w)``.
+        objects: Unused.
+        decoders: Each gets its own choice of channels for each image.
+    """
     return Perturbed(z, channels=2 * z.new_empty(decoders.count, *z.shape[:2], 1, 1).bernoulli_())
 
 

@@ -1,4 +1,4 @@
-"""Cross-consistency as a part that any of our tasks can hold."""
+"""The cross-consistency loss on unlabelled images, as a module that any task can hold."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -15,7 +15,7 @@ from .perturbations import PAPER_DECODERS
 
 @dataclass(frozen=True)
 class CCTSettings:
-    """:class:`CCTSegmentation` describes each of these."""
+    """The CCT settings; see the same arguments of :class:`CCTSegmentation`."""
 
     decoders: Mapping[str, int] | None = None
     # The paper's 30 is for an error averaged over 21 classes; with few it swamps the labels.
@@ -63,7 +63,14 @@ class UnlabelledLoss(nn.Module):
     def weigh(
         self, weight: Tensor | None, logits: Tensor, labels: Tensor, progress: float
     ) -> Tensor | None:
-        """Multiply the supervised loss's pixel weights by those of ab-CE, if that is on."""
+        """Multiply the supervised loss's pixel weights by those of ab-CE, if that is on.
+
+        Args:
+            weight: The weights so far, ``(B, H, W)``, or None for equal ones.
+            logits: The main decoder's output for the labelled batch, ``(B, C, H, W)``.
+            labels: Its classes, ``(B, H, W)``.
+            progress: The share of the training that is over.
+        """
         if not self.settings.abce:
             return weight
         return abce_weight(logits, labels, progress) * (1 if weight is None else weight)
@@ -74,7 +81,7 @@ class UnlabelledLoss(nn.Module):
         """Return the loss on unlabelled images, and its terms to log.
 
         Args:
-            z: Their features.
+            z: Their features, ``(B, channels, h, w)``.
             scores: The main decoder's probabilities for them, ``(B, C, H, W)``.
             batch: Their sample, which may have ``mask_valid`` and ``tags``.
             progress: The share of the training that is over.

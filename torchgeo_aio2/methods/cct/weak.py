@@ -1,4 +1,4 @@
-"""Pixel labels from image tags, through class activation maps."""
+"""Pixel pseudo-labels from image tags, through class activation maps."""
 
 import torch
 from torch import Tensor
