@@ -1,1 +1,1 @@
-"""A Predictor and sources to rasters and polygons. No Trainer."""
+"""Prediction and export: from a Predictor and sources to rasters and polygons. No Trainer."""

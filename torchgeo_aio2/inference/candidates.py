@@ -39,13 +39,13 @@ class PolygonOptions:
 
 @dataclass
 class CandidateExtractor:
-    """Finds additions in grounds, and counts on the way how well the labels are predicted.
+    """Extracts candidate additions from imagery, and counts how well the labels are predicted.
 
     Attributes:
-        window: The network.
+        window: The Predictor, and how it is run over the imagery.
         rule: What may be added over what.
         options: How predictions become polygons.
-        first: The grid whose CRS the results are in.
+        first: The mosaic whose CRS the results are in.
         given: The given labels in that CRS.
     """
 
@@ -86,7 +86,7 @@ class CandidateExtractor:
         rows = pd.concat([r.assign(mosaic=n) for n, (_, r) in enumerate(parts)], ignore_index=True)
         rows['geometry'] = polygonal(frame.geometry.to_numpy())
         if self.first.georeferenced and len(parts) > 1:
-            rows = self._once(rows, [mosaic for mosaic, _ in parts])
+            rows = self._merge_mosaics(rows, [mosaic for mosaic, _ in parts])
         frame = GeoDataFrame(rows, geometry='geometry', crs=self.first.crs)
         frame = frame.set_geometry(GeoSeries(self._outside_labels(frame), frame.index, frame.crs))
         frame = frame[~frame.geometry.is_empty]
@@ -103,13 +103,13 @@ class CandidateExtractor:
 
     @property
     def _guard(self) -> int:
-        """How far simplifying can move an outline, in whole pixels."""
+        """A margin in whole pixels that exceeds how far simplifying can move an outline."""
         return int(np.ceil(self.options.simplify)) + 1
 
     def _polygonize(self, imagery: LabelledImagery, block: PredictedBlock) -> pd.DataFrame:
-        mask, closed = imagery.read_labels(block.mosaic_index, block.box)
+        mask, is_fixed = imagery.read_labels(block.mosaic_index, block.box)
         mask[~block.valid] = IGNORE
-        labels, fixed = torch.from_numpy(mask), torch.from_numpy(closed)
+        labels, fixed = torch.from_numpy(mask), torch.from_numpy(is_fixed)
         batch = labels[None], block.scores[None], self.rule, fixed[None]
         missed = missed_objects(*batch, cut_radius=self.radius)
         core = block.core.within(block.box)
@@ -128,17 +128,17 @@ class CandidateExtractor:
 
     def _objects(self, mosaic: Mosaic, blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
         if self.options.min_area is None:
-            least = np.clip(SMALL_SHARE * self.small, 4, 400)
+            min_pixels = np.clip(SMALL_SHARE * self.small, 4, 400)
         else:
-            least = self.options.min_area / (mosaic.pixel_area or 1)
+            min_pixels = self.options.min_area / (mosaic.pixel_area or 1)
         # Whole objects are simplified at once, and all wait as plain rows with WKB: many small,
         # lasting C objects between the network's buffers would fragment gigabytes of heap.
         finished: list[tuple] = []
         unfinished: list[tuple] = []
         for rows in blocks:
-            finished += _packed(self._tidy(rows[~rows['on_edge']], least))
+            finished += _packed(self._simplified(rows[~rows['on_edge']], min_pixels))
             unfinished += _packed(rows[rows['on_edge']])
-        joined = self._tidy(join_seams([_unpacked(unfinished, rows.dtypes)]), least)
+        joined = self._simplified(join_seams([_unpacked(unfinished, rows.dtypes)]), min_pixels)
         inner = _unpacked(finished, rows.dtypes).drop(columns='on_edge')
         del finished
         rows = pd.concat([inner, joined], ignore_index=True)
@@ -151,17 +151,17 @@ class CandidateExtractor:
         paths = np.array([scene.name for scene in mosaic.scenes], object)
         return rows.assign(geometry=transformed(polygons, mosaic.transform), source=paths[sources])
 
-    def _tidy(self, rows: pd.DataFrame, least: float) -> pd.DataFrame:
-        rows = rows[rows['pixels'] >= least]
+    def _simplified(self, rows: pd.DataFrame, min_pixels: float) -> pd.DataFrame:
+        rows = rows[rows['pixels'] >= min_pixels]
         polygons = rows['geometry'].to_numpy().copy()
-        # Beside nodata and closed ground an outline stays exact, so that it covers none.
+        # Beside nodata, ignored and fixed pixels an outline stays exact, so that it covers none.
         free = rows['near_barred'].to_numpy() == 0
         if self.options.simplify:
             polygons[free] = shapely.simplify(polygons[free], self.options.simplify)
         return rows.assign(geometry=polygons)
 
-    def _once(self, rows: pd.DataFrame, mosaics: list[Mosaic]) -> pd.DataFrame:
-        """Unite what overlapping or abutting scenes found of one object."""
+    def _merge_mosaics(self, rows: pd.DataFrame, mosaics: list[Mosaic]) -> pd.DataFrame:
+        """Dissolve the parts of one object that overlapping or abutting mosaics found."""
         outlines = pd.concat([to_mosaic_crs(part, self.first) for part in footprints(mosaics)])
         reach = self.first.pixel_size / 2
         row, _ = shapely.STRtree(outlines).query(rows['geometry'].to_numpy(), 'dwithin', reach)
@@ -180,7 +180,7 @@ class CandidateExtractor:
         return polygonal(polygons)
 
     def _score(self, frame: GeoDataFrame) -> pd.Series:
-        """Mean probability, lowered for an object that is unusually small or hugs a label."""
+        """Mean probability, lowered for an object that is unusually small or lies along a label."""
         pixels = frame['pixels']
         size = (pixels / (SMALL_SHARE * min(self.typical, 10_000))).clip(upper=1)
         score = frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels)

@@ -1,4 +1,4 @@
-"""The given labels as polygons, for the search and the review file."""
+"""The given labels as polygons, for candidate extraction and the review file."""
 
 import pandas as pd
 from geopandas import GeoDataFrame
@@ -57,7 +57,12 @@ def given_polygons(imagery: LabelledImagery, first: Mosaic, background: int | No
 
 
 def with_class(frame: GeoDataFrame, classes: list[dict]) -> GeoDataFrame:
-    """Add ``class_id`` and ``class_name`` from a table of classes; null for ignored features."""
+    """Return a copy with ``class_id`` and ``class_name``; null for ignored features.
+
+    Args:
+        frame: Features with ``CLASS_INDEX``.
+        classes: The ``id`` and ``name`` of each class, by class index.
+    """
     table, index = pd.DataFrame(classes), frame[CLASS_INDEX]
     ids, names = index.map(table['id']).astype('Int32'), index.map(table['name']).astype('string')
     return frame.assign(class_id=ids, class_name=names)

@@ -28,13 +28,13 @@ COG |= {'num_threads': 'all_cpus'}
 
 def stems(mosaics: Sequence[Mosaic]) -> list[str]:
     """Name each mosaic after its first image."""
-    names = [g.scenes[0].path.stem + '_mosaic' * (len(g.scenes) > 1) for g in mosaics]
+    names = [m.scenes[0].path.stem + '_mosaic' * (len(m.scenes) > 1) for m in mosaics]
     counts = Counter(name.lower() for name in names)
     return [f'{name}_{n}' if counts[name.lower()] > 1 else name for n, name in enumerate(names, 1)]
 
 
 def _source(mosaic: Mosaic) -> str:
-    """Identify a mosaic by its files and its place."""
+    """Return a digest of a mosaic's files, transform and extent."""
     files = sorted(str(scene.path.resolve()) for scene in mosaic.scenes)
     return blake2s(repr((files, mosaic.transform, mosaic.box)).encode(), digest_size=16).hexdigest()
 
@@ -55,7 +55,7 @@ def _prediction_paths(folder: Path, stem: str, mosaic: Mosaic) -> list[Path]:
 
 @contextmanager
 def _cog(path: Path, mosaic: Mosaic, count: int, dtype: Any, nodata: float) -> Iterator[Any]:
-    """Give a raster to fill in any order; GDAL can make a COG only as a copy."""
+    """Yield a raster to fill in any order; GDAL can make a COG only as a copy."""
     height, width = mosaic.box.shape
     profile = {'width': width, 'height': height, 'count': count, 'dtype': dtype, 'nodata': nodata}
     profile |= {'crs': mosaic.crs, 'transform': mosaic.transform} if mosaic.georeferenced else {}
@@ -76,7 +76,16 @@ def _codes(classes: list[dict[str, Any]]) -> tuple[np.ndarray, int]:
 
 
 def write_predictions(window: SlidingWindow, imagery: LabelledImagery, folder: Path) -> list[Path]:
-    """Write ``<name>_classes.tif`` and ``<name>_probabilities.tif`` for each mosaic."""
+    """Write ``<name>_classes.tif`` and ``<name>_probabilities.tif`` for each mosaic.
+
+    Args:
+        window: A Predictor, and how it is run over the imagery.
+        imagery: Its labels are not read.
+        folder: Files in it are replaced only if they are predictions for the same imagery.
+
+    Returns:
+        The files written. Every rank must call this; all but the first get an empty list.
+    """
     written: list[Path] = []
     mosaics, classes, blocks = imagery.mosaics, window.predictor.classes, window.blocks(imagery)
     binary = window.predictor.channels[CLASSES] == 1
@@ -101,7 +110,14 @@ def write_predictions(window: SlidingWindow, imagery: LabelledImagery, folder: P
 def write_corrected_masks(
     imagery_sets: list[LabelledImagery], additions: GeoDataFrame, classes: list[dict], folder: Path
 ) -> None:
-    """Write each mosaic's labels with the additions laid over them, as ``<name>.tif``."""
+    """Write each mosaic's labels with the additions laid over them, as ``<name>.tif``.
+
+    Args:
+        imagery_sets: The imagery with its given labels.
+        additions: Polygons with ``CLASS_INDEX`` and, in pixel space, ``source``.
+        classes: A row for each class index, whose ``id`` is the pixel value to write.
+        folder: Where the files go; those of the same name are replaced.
+    """
     codes, nodata = _codes(classes)
     polygons = PolygonIndex(additions, additions[CLASS_INDEX].to_numpy())
     names = iter(stems([mosaic for imagery in imagery_sets for mosaic in imagery.mosaics]))

@@ -1,4 +1,4 @@
-"""Outlines traced block by block, and joined again across blocks and scenes."""
+"""Polygonizing block by block, and joining the pieces across blocks and mosaics."""
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,16 @@ from ..sources.geometry import groups, polygonize, touching
 
 
 def polygonize_block(codes: np.ndarray, core: Box, **sums: np.ndarray) -> pd.DataFrame:
-    """Outline the 8-connected areas of equal non-zero code in a block.
+    """Polygonize the 8-connected regions of equal, non-zero code in a block.
+
+    Args:
+        codes: uint8 ``(H, W)``: 1 + the class index, or 0 for no object.
+        core: The block's window in the mosaic's pixels.
+        **sums: ``(H, W)`` arrays to add up over each region, by column name.
 
     Returns:
-        A row for each: ``geometry`` in the grid's pixels, ``CLASS_INDEX`` (the code less 1),
-        ``pixels``, the total of each of *sums* over it, and whether it is ``on_edge``.
+        A row for each region: ``geometry`` in the mosaic's pixels, ``CLASS_INDEX``, ``pixels``, the
+        total of each of *sums*, and whether it is ``on_edge`` of the block.
     """
     labelled, count = label_components(torch.from_numpy(np.ascontiguousarray(codes)))
     ids = labelled.numpy()
@@ -25,23 +30,23 @@ def polygonize_block(codes: np.ndarray, core: Box, **sums: np.ndarray) -> pd.Dat
     polygons = shapely.multipolygons(parts[order], indices=owners[order] - 1) if count else parts
     where = np.flatnonzero(codes)
     owner = ids.ravel()[where] - 1
-    numbers = np.zeros(count, int)
-    numbers[owner] = codes.ravel()[where] - 1
+    classes = np.zeros(count, int)
+    classes[owner] = codes.ravel()[where] - 1
     totals: dict = {name: np.bincount(owner, v.ravel()[where], count) for name, v in sums.items()}
     totals['pixels'] = np.bincount(owner, minlength=count)
     on_edge = (shapely.bounds(polygons) == np.array(core)).any(1)
-    return pd.DataFrame({'geometry': polygons, CLASS_INDEX: numbers, **totals, 'on_edge': on_edge})
+    return pd.DataFrame({'geometry': polygons, CLASS_INDEX: classes, **totals, 'on_edge': on_edge})
 
 
 def join(
     pieces: pd.DataFrame, candidates: np.ndarray, distance: float = 0, apart: str = ''
 ) -> pd.DataFrame:
-    """Unite the candidate pieces of one class that touch, and add up their sums.
+    """Dissolve the candidate pieces of one class that touch, and add up their sums.
 
     Args:
         pieces: Rows with ``geometry``, ``CLASS_INDEX`` and columns of sums.
         candidates: Marks the rows that may have to be united.
-        distance: How near is touching.
+        distance: The widest gap that counts as touching, in the geometries' units.
         apart: A column in which two pieces must differ to be united.
     """
     loose = pieces[candidates]
@@ -60,7 +65,7 @@ def join(
 
 
 def join_seams(blocks: list[pd.DataFrame]) -> pd.DataFrame:
-    """Join one grid's blocks, leaving no vertex where they met."""
+    """Join the polygons of one mosaic's blocks, leaving no vertex where they met."""
     pieces = pd.concat(blocks, ignore_index=True)
     objects = join(pieces, pieces['on_edge'].to_numpy(bool))
     polygons, joined = objects['geometry'].to_numpy().copy(), objects['on_edge'].to_numpy() > 0

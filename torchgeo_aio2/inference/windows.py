@@ -21,14 +21,14 @@ KEPT_BYTES = 256 << 20
 
 
 class PredictedBlock(NamedTuple):
-    """A square of a grid, with the predictions on it and on a margin around it.
+    """A square of a mosaic, with the predictions on it and on a margin around it.
 
     Attributes:
-        mosaic_index: Which mosaic.
-        core: The square.
+        mosaic_index: The mosaic's position in the imagery.
+        core: The square, in the mosaic's pixels.
         box: The square with its margin.
         scores: Probabilities on *box*, ``(C, H, W)``; 0 where there is no imagery.
-        valid: Where in *box* there is imagery.
+        valid: Where in *box* there is imagery, bool ``(H, W)``.
     """
 
     mosaic_index: int
@@ -40,11 +40,11 @@ class PredictedBlock(NamedTuple):
 
 @dataclass(frozen=True)
 class SlidingWindow:
-    """Tiled inference.
+    """Sliding-window inference, with overlapping tiles blended by linear ramps.
 
     Attributes:
         predictor: The network.
-        shape: A tile's height and width.
+        shape: A tile's height and width in pixels.
         batch_size: Tiles in a batch.
         overlap: The share of a tile that it has in common with the next.
     """
@@ -62,7 +62,15 @@ class SlidingWindow:
     def blocks(
         self, imagery: LabelledImagery, margin: int = 0, title: str = 'Predicting'
     ) -> Iterator[PredictedBlock]:
-        """Yield all blocks of a ground. Ranks share the work, and only the first gets results."""
+        """Yield the predictions block by block, in the order of the mosaics.
+
+        Ranks share the work, so all must iterate; only the first gets results.
+
+        Args:
+            imagery: Its labels are not read.
+            margin: Pixels around each block that are predicted with it.
+            title: The progress bar's label.
+        """
         world, rank = world_and_rank()
         cells = [(i, cell) for i, m in enumerate(imagery.mosaics) for cell in m.cells(BLOCK)]
         kept: dict[tuple[int, Box], np.ndarray] = {}
@@ -118,6 +126,6 @@ class SlidingWindow:
         return PredictedBlock(index, core, box, scores.mul_(torch.from_numpy(valid)), valid)
 
     def _starts(self, low: int, high: int, size: int, side: int) -> list[int]:
-        """List where the tiles that reach into a span start; the last ends with the grid."""
+        """List where the tiles that reach into a span start; the last ends with the mosaic."""
         stride, last = max(1, side - int(self.overlap * side)), max(0, size - side)
         return [start for start in (*range(0, last, stride), last) if low - side < start < high]
