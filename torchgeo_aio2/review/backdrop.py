@@ -14,7 +14,14 @@ from .templates import render
 
 
 def write_mosaics(mosaics: Sequence[Mosaic], folder: Path, home: Path, stem: str) -> list[Imagery]:
-    """Write one VRT for each CRS and orientation into *folder*, with paths relative to *home*."""
+    """Write one VRT for each CRS and orientation, and return them as QGIS layers.
+
+    Args:
+        mosaics: Imagery whose scenes are files, not other kinds of ImageSource.
+        folder: Where the VRTs are written.
+        home: The folder in which they will end up, to which their paths are relative.
+        stem: The start of their names, as in ``<stem>.imagery.vrt``.
+    """
     families: dict[tuple, list[Mosaic]] = {}
     for mosaic in mosaics:
         t = mosaic.transform

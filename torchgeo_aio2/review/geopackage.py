@@ -41,7 +41,15 @@ def write_corrections(
     run: dict[str, Any],
     styles: dict[str, str],
 ) -> None:
-    """Write a new review file, with a QGIS style for each layer."""
+    """Write a new review file, with a QGIS style for each layer.
+
+    Args:
+        path: The GeoPackage to create.
+        additions: Polygons with ``ADDITION_FIELDS``; other columns are left out.
+        labels: The given and accepted labels, written with all their columns.
+        run: The one row of the table ``run``; ``JSON_FIELDS`` are serialised.
+        styles: The QML of each layer, by its name.
+    """
     additions = additions[[*ADDITION_FIELDS, 'geometry']].astype(ADDITION_FIELDS)
     for name, frame in (('additions', additions), ('labels', labels)):
         # A layer that is not declared so loses its geometry when empty, or on a multipart edit.
@@ -79,7 +87,16 @@ def write_corrections(
 
 
 def read_table(path: str | Path, layer: str, **options: Any) -> GeoDataFrame:
-    """Read one layer of a review file in place, so that edits still in its WAL file count."""
+    """Read one layer of a review file in place, so that edits still in its WAL file count.
+
+    Args:
+        path: The GeoPackage.
+        layer: A layer or table, such as ``additions``, ``labels`` or ``run``.
+        **options: Passed to ``pyogrio.read_dataframe``.
+
+    Returns:
+        The rows, indexed by feature id.
+    """
     try:
         return pyogrio.read_dataframe(
             existing(path, 'review file'), layer, fid_as_index=True, on_invalid='fix', **options
@@ -122,6 +139,6 @@ def earlier_rounds(directory: Path) -> list[Path]:
 
 
 def next_stem(directory: Path) -> str:
-    """Name a round later than any that has left a file in the folder."""
+    """Return the next round's file stem, numbered after any that has left a file in the folder."""
     last = max(map(round_number, directory.glob('corrections*')), default=0)
     return f'corrections-{last + 1}' if last else 'corrections'

@@ -22,7 +22,13 @@ log = logging.getLogger(__name__)
 
 
 def onto_mosaics(rows: GeoDataFrame, mosaics: Sequence[Mosaic]) -> GeoDataFrame:
-    """Bring an earlier round's rows into today's CRS or, in pixel space, to today's files."""
+    """Repair an earlier round's polygons, and bring them into the imagery's coordinates.
+
+    Args:
+        rows: In pixel space, ``source`` is updated to each image's present name, and rows of other
+            images are dropped.
+        mosaics: The present imagery; the first gives the CRS.
+    """
     rows = repaired(rows)
     if mosaics[0].georeferenced:
         return to_mosaic_crs(rows, mosaics[0])
@@ -33,7 +39,13 @@ def onto_mosaics(rows: GeoDataFrame, mosaics: Sequence[Mosaic]) -> GeoDataFrame:
 def without_rejected(
     additions: GeoDataFrame, decided: GeoDataFrame | None, georeferenced: bool
 ) -> GeoDataFrame:
-    """Drop the fringe that is left where a rejected object is now predicted a little larger."""
+    """Drop the fringe that is left where a rejected object is now predicted a little larger.
+
+    Args:
+        additions: The new candidates.
+        decided: Earlier objects with their ``verdict``, in the same CRS; None drops nothing.
+        georeferenced: If False, only polygons with the same ``source`` image are compared.
+    """
     if decided is None:
         return additions
     rejected = decided[decided['verdict'] == 'reject']
@@ -47,7 +59,14 @@ def without_rejected(
 def stable_uids(
     additions: GeoDataFrame, mosaics: Sequence[Mosaic], directory: Path, reviews: Sequence[str]
 ) -> np.ndarray:
-    """Name each addition by its place, or as the latest round that showed it did."""
+    """Return each addition's uid: that of its latest earlier match, or a hash of its location.
+
+    Args:
+        additions: Polygons with ``class_name`` and ``source``, in the first mosaic's CRS.
+        mosaics: The imagery that was searched.
+        directory: The output folder, whose earlier rounds are matched.
+        reviews: Further review files to match, with the rounds that belong with them.
+    """
     first = mosaics[0]
     centres = shapely.get_coordinates(shapely.centroid(additions.geometry.to_numpy()))
     cells = np.floor(centres / first.pixel_size + 1e-3).astype(int).tolist()

@@ -1,4 +1,4 @@
-"""What an export searches."""
+"""The inputs of an export."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class ExportInputs:
         backdrop: The imagery as files, for QGIS.
         reviews: The review files whose verdicts count.
         decided: Their accepted and rejected additions, with the class in ``CLASS_INDEX``.
-        mosaics: Those of all sets. Results are in the first one's CRS.
+        mosaics: The mosaics of all sets. Results are in the first one's CRS.
     """
 
     imagery_sets: list[LabelledImagery]

@@ -20,7 +20,13 @@ VERDICT_LOOKS = {
 
 @dataclass(frozen=True)
 class Imagery:
-    """A raster layer: a file beside the project, and each band's display range."""
+    """A raster layer of the project.
+
+    Attributes:
+        file: The name of a file beside the project.
+        crs: None if it is unknown.
+        ranges: The values shown as black and as full brightness, for each displayed band.
+    """
 
     file: str
     crs: CRS | None
@@ -29,7 +35,12 @@ class Imagery:
 
 @dataclass(frozen=True)
 class View:
-    """Imagery with the polygons on it: all of them or, in pixel space, one *source*'s."""
+    """A group of layers: imagery, and the polygons on it.
+
+    Attributes:
+        imagery: The raster layers.
+        source: In pixel space, the image whose polygons are shown; None shows all.
+    """
 
     imagery: Sequence[Imagery]
     source: str | None = None
@@ -68,7 +79,16 @@ def write_project(
     views: Sequence[View],
     classes: list[dict[str, Any]],
 ) -> None:
-    """Write a project for a GeoPackage beside it; only the first view starts visible."""
+    """Write a QGIS project for reviewing a GeoPackage.
+
+    Args:
+        path: The ``.qgs`` file.
+        geopackage: The name of the review file beside it.
+        crs: The CRS of the project and the polygons, if they have one.
+        extent: The first map view, as (xmin, ymin, xmax, ymax) in that CRS.
+        views: The layer groups; only the first starts visible.
+        classes: Each class's ``id``, ``name`` and whether it is ``corrected``, for the form.
+    """
     groups = [
         {
             'name': Path(view.source).name if view.source else None,

@@ -18,12 +18,23 @@ from .verdicts import read_review
 
 
 def data_uri(image: io.BytesIO, kind: str) -> str:
-    """Make a picture part of a page."""
+    """Encode a picture as a data URI, to embed it in a page.
+
+    Args:
+        image: The bytes of the picture's file.
+        kind: Its MIME subtype, such as ``jpeg`` or ``svg+xml``.
+    """
     return f'data:image/{kind};base64,{base64.b64encode(image.getvalue()).decode()}'
 
 
 def report_page(name: str, run: dict[str, Any], additions: pd.DataFrame) -> str:
-    """Describe a review file, given its ``run`` row and its additions."""
+    """Return the HTML report on a review file.
+
+    Args:
+        name: The review file's name, to show on the page.
+        run: Its ``run`` row, with the JSON fields decoded.
+        additions: Its additions, with their present verdicts.
+    """
     rows = []
     for row in (row for row in run['classes'] if row['corrected']):
         own = additions[additions['class_id'] == row['id']]

@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """A review file.
+    """One round of review: an exported GeoPackage.
 
     Attributes:
         path: Where it is.
         run: Its table ``run``.
-        exported: When it was written, in UTC. This also recognises it after a move.
+        exported: When it was written, in UTC. This also identifies it after a move.
         edited: When its additions were last saved.
     """
 
@@ -41,27 +41,27 @@ class Round:
 
     @property
     def georeferenced(self) -> bool:
-        """Whether it is georeferenced."""
+        """Whether its polygons are in map coordinates rather than pixels."""
         return self.run['coordinates'] == 'map'
 
     @property
     def vector_labels(self) -> dict[str, Any] | None:
-        """What it says of the vector file that was `labels`, if that was one."""
+        """Its record of the vector file given as `labels`; None for other labels."""
         return next(iter(self.run['inputs']['vector_labels']), None)
 
     @property
     def trained_on(self) -> list[dict[str, Any]]:
-        """What it says of each round whose verdicts it used; version 0.1 kept only the path."""
+        """Its record of each round whose verdicts it used; version 0.1 kept only the path."""
         inputs = self.run['inputs']
         return inputs.get('rounds') or [{'path': path} for path in inputs['reviews']]
 
     def places(self, file: dict[str, Any]) -> list[Path]:
-        """List where an input may be: first where it would be in a copy of the project."""
+        """List the paths to try for a :func:`reference`: the relative one, then the absolute."""
         relative = [self.path.parent / file['relative_path']] if file.get('relative_path') else []
         return [Path(os.path.normpath(place)) for place in (*relative, file['path'])]
 
     def locate(self, earlier: dict[str, Any]) -> 'Round | None':
-        """Find one of the rounds that it was trained on."""
+        """Open the round that an entry of :attr:`trained_on` records, or None if it is gone."""
         typed = Path(earlier['path']).expanduser()
         # Version 0.1 kept a path as typed, from a working directory that is not known.
         stated = [*self.places(earlier)[:-1], *(p / typed for p in self.path.parents), typed]
@@ -107,7 +107,7 @@ class Series:
 
     Attributes:
         rounds: Those whose files are there, oldest first.
-        gone: For each of the others, the latest round that was trained on it and what that says.
+        gone: For each missing file, the latest round that was trained on it and its record of it.
     """
 
     rounds: list[Round]
@@ -115,7 +115,7 @@ class Series:
 
 
 def find_series(paths: Sequence[str | Path]) -> Series:
-    """Collect some rounds, those that they were trained on, and their like in the same folders."""
+    """Open rounds, those they were trained on, and those in their folders that belong with them."""
     distinct = {Path(path).expanduser().resolve(): path for path in paths}
     rounds = [Round.open(path) for path in distinct.values()]
     folders: dict[Path, list[Round]] = {}
@@ -156,7 +156,12 @@ def _readable(paths: Sequence[Path], warn: bool = False) -> Iterator[Round]:
 
 
 def reference(path: str | Path, directory: Path) -> dict[str, Any]:
-    """Name an input for a round in *directory*, so that :meth:`Round.places` finds it."""
+    """Record an input's ``path`` and ``relative_path``, for :meth:`Round.places` to find it.
+
+    Args:
+        path: The input file, as the user named it.
+        directory: The folder of the round that records it, to which the second path is relative.
+    """
     file = {'path': os.path.abspath(Path(path).expanduser()), 'relative_path': None}
     with suppress(ValueError):  # Windows has no relative path to another drive.
         file['relative_path'] = Path(os.path.relpath(file['path'] or '', directory)).as_posix()

@@ -1,4 +1,4 @@
-"""Filling in XML and HTML, so that users' text stays text."""
+"""Rendering the XML and HTML templates, with users' text escaped."""
 
 from typing import Any
 
@@ -14,5 +14,10 @@ _ENVIRONMENT = Environment(
 
 
 def render(name: str, /, **values: Any) -> str:
-    """Fill in one of the package's templates."""
+    """Fill in one of the package's templates.
+
+    Args:
+        name: A file in the package's ``templates`` folder.
+        **values: Its variables; using one that is not given is an error.
+    """
     return _ENVIRONMENT.get_template(name).render(**values)

@@ -17,7 +17,12 @@ COUNT, SIDE = 24, 160
 
 
 def thumbnails(additions: GeoDataFrame, mosaics: Sequence[Mosaic]) -> dict[str, str]:
-    """Draw the first additions' outlines over their imagery; return a data URI for each uid."""
+    """Draw the first additions' outlines over their imagery; return a data URI for each uid.
+
+    Args:
+        additions: Polygons with ``uid`` and ``source``, best first; ``COUNT`` are drawn at most.
+        mosaics: The imagery, which must have every scene that ``source`` names.
+    """
     homes: dict[str, list[Mosaic]] = {}
     for mosaic in mosaics:
         for scene in mosaic.scenes:

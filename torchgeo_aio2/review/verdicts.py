@@ -96,11 +96,11 @@ def decide(series: Series, like: Round | None = None) -> GeoDataFrame:
 
     Args:
         series: The rounds.
-        like: The one whose CRS and names of images the result has; default the latest.
+        like: The round whose CRS and image names the result has; default the latest.
 
     Returns:
         Outlines with ``FIELDS``, and in ``round`` the file that each is from, unless that is gone.
-        Rejected ones come first, so that an accepted one covers them when they are painted.
+        Rejected ones come first, so that an accepted one covers them when they are rasterized.
     """
     like = like or series.rounds[-1]
     rounds = [
@@ -123,7 +123,7 @@ def decide(series: Series, like: Round | None = None) -> GeoDataFrame:
 
 
 def _comparable(rows: GeoDataFrame, crs: Any, images: dict[str, None] | None) -> GeoDataFrame:
-    """Bring a round's rows into a CRS or, in pixel space, to known images, which gain the new."""
+    """Reproject a round's rows or, in pixel space, match them to *images* and add new ones."""
     if images is not None:
         rows = rows.assign(source=on_images(rows['source'], images).fillna(rows['source']))
         images |= dict.fromkeys(rows['source'])
@@ -134,14 +134,14 @@ def _comparable(rows: GeoDataFrame, crs: Any, images: dict[str, None] | None) ->
 def _overruled(old: GeoDataFrame, rows: GeoDataFrame, georeferenced: bool) -> GeoDataFrame:
     """Apply a round to the verdicts before it.
 
-    Objects are told by their outlines: the halves of a split share a uid, and a drawn shape or
-    an object that was found in another folder has none in common with its like.
+    Objects are matched by their outlines: the halves of a split share a uid, and a drawn shape or
+    an object that was found in another folder shares none with its earlier outline.
     """
     decisive = rows['verdict'].isin(DECISIVE)
-    new, undecided = _once(rows[decisive], georeferenced), rows[~decisive]
+    new, undecided = _deduplicated(rows[decisive], georeferenced), rows[~decisive]
     pairs = overlaps(old, new, georeferenced)
     same_class = alike(pairs, old['value'].map(key), new['value'].map(key))
-    # That a meadow is no pond, as a later round proposed, leaves it a meadow.
+    # Rejecting a later proposal of another class (a pond on a meadow) keeps the earlier verdict.
     bears = same_class | alike(pairs, old['uid'], new['uid'])
     pairs = pairs[bears | (new['verdict'].to_numpy()[pairs['b']] == 'accept')]
     replaced = covered(pairs, len(old))
@@ -160,7 +160,7 @@ def _overruled(old: GeoDataFrame, rows: GeoDataFrame, georeferenced: bool) -> Ge
     return pd.concat([staying, spared, new], ignore_index=True)
 
 
-def _once(rows: GeoDataFrame, georeferenced: bool) -> GeoDataFrame:
+def _deduplicated(rows: GeoDataFrame, georeferenced: bool) -> GeoDataFrame:
     """Of two accepted outlines of one object in one round, keep the one that was drawn later."""
     pairs, classes = overlaps(rows, rows, georeferenced), rows['value'].map(key)
     twins = alike(pairs, classes, classes) & alike(pairs, rows['verdict'], rows['verdict'])
@@ -169,7 +169,12 @@ def _once(rows: GeoDataFrame, georeferenced: bool) -> GeoDataFrame:
 
 
 def remember(series: Series, directory: Path) -> list[dict[str, Any]]:
-    """Describe rounds for a new one in *directory*, with their verdicts in case they get lost."""
+    """Return a record of each round, with its verdicts in case its file gets lost.
+
+    Args:
+        series: The rounds that a new round was trained on.
+        directory: The new round's folder, to which the recorded paths are relative.
+    """
     notes = [earlier for _, earlier in series.gone if 'verdicts' in earlier]
     for by, earlier in series.gone:
         if 'verdicts' not in earlier:

@@ -28,7 +28,7 @@ MAX_VIEWS = 100
 
 @contextmanager
 def new_round(directory: Path) -> Iterator[Path]:
-    """Give a staged GeoPackage path that no round has; it and its neighbours then move up."""
+    """Yield the next round's GeoPackage path in a staging folder, whose files then move up."""
     with staging(directory) as folder:
         stem = geopackage.next_stem(directory)
         yield folder / f'{stem}.gpkg'
@@ -44,8 +44,8 @@ def write_round(
     """Write a GeoPackage, and its project and report beside it.
 
     Args:
-        path: What :func:`new_round` gave.
-        inputs: What was searched.
+        path: The staged path from :func:`new_round`.
+        inputs: The imagery, labels and verdicts that were searched.
         additions: The layer of that name, best first.
         labels: The layer of that name; ``attrs['map_rows']`` counts the rows of the user's map.
         run: The fields of the table ``run`` that are about the model and its classes.
