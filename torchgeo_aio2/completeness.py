@@ -1,4 +1,4 @@
-"""The estimate of how complete labels are, which steers training and stands in the report."""
+"""The estimate of label completeness, shared by training and the report."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ def labelled_share(labelled: Any, unlabelled: Any) -> Any:
     it finds is that of all. The counts may be numbers, arrays or tensors.
 
     Args:
-        labelled: The pixels that it finds on labels of the class.
-        unlabelled: The pixels that it finds where the class could be added.
+        labelled: The pixels predicted as the class that are labelled as it.
+        unlabelled: The pixels predicted as the class where it could be added.
     """
     return labelled / (labelled + unlabelled)

@@ -1,4 +1,4 @@
-"""The refusal that users see."""
+"""The error raised for bad input, and how it is shown."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ class InputError(ValueError):
 
 
 def _report(others: Callable, kind: type, error: BaseException, traceback: object) -> None:
-    """End a program with a refusal's message alone, however its command line has wrapped it."""
+    """Print only the message of an uncaught InputError, even if another exception wraps it."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, InputError):
         cause = cause.__cause__
@@ -27,7 +27,12 @@ def _report(others: Callable, kind: type, error: BaseException, traceback: objec
 
 
 def listing(items: Iterable[object], limit: int = 20) -> str:
-    """Join items for a message, cutting a long list short."""
+    """Join items for a message, cutting a long list short.
+
+    Args:
+        items: Shown with ``str``, separated by commas.
+        limit: How many to show; the rest are counted.
+    """
     texts = [str(item) for item in items]
     rest = f' and {len(texts) - limit:,} more' if len(texts) > limit else ''
     return ', '.join(texts[:limit]) + rest

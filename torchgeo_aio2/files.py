@@ -14,14 +14,24 @@ RASTER_SUFFIXES = ('.tif', '.tiff', '.jp2', '.vrt', '.img', '.png', '.jpg', '.jp
 
 
 def local_path(path: str | Path, argument: str) -> Path:
-    """Expand ``~``, which a shell leaves alone after ``=`` and YAML always does; refuse a URL."""
+    """Expand ``~``, which a shell leaves alone after ``=`` and YAML always does; refuse a URL.
+
+    Args:
+        path: As the user gave it; it need not exist.
+        argument: The setting that named it, for messages.
+    """
     if '://' in str(path):
         raise InputError(f'{argument}: {path} is not on a local disk. Name a local path.')
     return Path(path).expanduser()
 
 
 def existing(path: str | Path, argument: str) -> Path:
-    """Return the absolute form of a path that must exist."""
+    """Return the absolute form of a path that must exist.
+
+    Args:
+        path: As the user gave it; ``~`` is expanded, but links are not resolved.
+        argument: The setting that named it, for messages.
+    """
     absolute = Path(os.path.abspath(local_path(path, argument)))
     if not absolute.exists():
         raise InputError(f'{argument}: {path} does not exist (looked for {absolute}).')
@@ -29,7 +39,13 @@ def existing(path: str | Path, argument: str) -> Path:
 
 
 def find_rasters(where: str | Path, argument: str) -> list[Path]:
-    """List the rasters that a file, folder or glob names; folders are searched to any depth."""
+    """List rasters as sorted absolute paths, and raise if there are none.
+
+    Args:
+        where: A file, a folder to search recursively, or a glob. The last two yield only files with
+            one of ``RASTER_SUFFIXES``.
+        argument: The setting that named it, for messages.
+    """
     pattern = os.path.abspath(Path(where).expanduser())
     if os.path.isfile(pattern):
         return [Path(pattern)]
@@ -48,7 +64,12 @@ def find_rasters(where: str | Path, argument: str) -> list[Path]:
 
 
 def portable_path(path: Path, folder: Path) -> Path:
-    """Return a path relative to a folder or, if links or drives lie between them, absolute."""
+    """Return a path relative to a folder or, if links or drives lie between them, absolute.
+
+    Args:
+        path: The absolute path of a file to refer to.
+        folder: The absolute path of the folder from which the reference is resolved.
+    """
     if path.drive == folder.drive:
         relative = Path(os.path.relpath(path, folder))
         if (folder / relative).resolve() == path.resolve():
@@ -57,13 +78,18 @@ def portable_path(path: Path, folder: Path) -> Path:
 
 
 def shared_tail(a: Path, b: Path) -> int:
-    """Count the trailing parts that two paths share, to recognise a file that has moved."""
+    """Count the trailing parts that two paths share, to recognise a file that has moved.
+
+    Args:
+        a: One path, such as ``/old/site/a.tif``.
+        b: The other; with ``/new/site/a.tif`` the count is 2.
+    """
     return len(list(takewhile(bool, map(str.__eq__, reversed(a.parts), reversed(b.parts)))))
 
 
 @contextmanager
 def staging(directory: Path) -> Iterator[Path]:
-    """Give a hidden folder inside *directory*, from which finished files are renamed."""
+    """Yield a hidden temporary folder in *directory*, from which to rename finished files."""
     try:
         directory.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix='.partial-', dir=directory) as folder:
@@ -85,16 +111,21 @@ def refuse_existing(path: Path) -> None:
 
 
 def numbered_name(name: str, is_free: Callable[[str], bool]) -> str:
-    """Return the first of ``name``, ``name_2``, ``name_3`` ... that may be written."""
+    """Return the first of ``name``, ``name_2``, ``name_3`` ... that may be written.
+
+    Args:
+        name: The preferred name.
+        is_free: Says whether a candidate may be used.
+    """
     return next(filter(is_free, (f'{name}_{n}' if n > 1 else name for n in count(1))))
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Give a path to write a file or folder to, which becomes *path* if all goes well."""
+    """Yield a temporary path for a file or folder, which is renamed to *path* on success."""
     with staging(path.parent) as folder:
         yield folder / path.name
-        # GDAL keeps there what a format cannot hold, such as a PNG's place or an unusual CRS.
+        # GDAL keeps there what a format cannot hold, such as a PNG's transform or a rare CRS.
         if (sidecar := folder / f'{path.name}.aux.xml').exists():
             sidecar.replace(path.with_name(sidecar.name))
         (folder / path.name).replace(path)

@@ -1,4 +1,4 @@
-"""The check of TorchGeo's own task against our data, in a run that has no other code of ours."""
+"""A callback that checks a stock TorchGeo task's arguments against SceneDataModule's data."""
 
 from typing import Any
 

@@ -3,7 +3,7 @@
 # The trigger.
 #: Optimizer steps in each span that a plateau compares, so that short epochs do not look flat.
 PLATEAU_STEPS = 120
-#: The gain in IoU from one span to the next below which the curve has levelled off.
+#: The relative gain in IoU from one span to the next below which the curve has levelled off.
 PLATEAU_GAIN = 0.05
 #: The share of the way from chance to a perfect IoU below which a flat curve is a slow start.
 LEARNT_SHARE = 0.05
@@ -13,11 +13,11 @@ BEST_TOLERANCE = 0.01
 # Correction.
 #: Calibration raises log-odds in up to this many steps of this size: 0.08 becomes 0.5.
 RAISE_STEPS, RAISE_STEP = 10, 0.25
-#: The share of their counts that batches pass on: one has too few objects, and old ones are stale.
+#: Decay of the running counts per batch: one batch has too few objects, and old ones are stale.
 CALIBRATION_MEMORY, COMPLETENESS_MEMORY = 0.99, 0.98
 #: About this share of the teacher's confident pixels is labelled even if the labels are complete.
 TEACHER_PRECISION = 0.88
-#: Additions are taught in full once the labelled share is this much lower, which noise is not.
+#: Additions get full weight once the labelled share is this much lower, more than noise explains.
 TRUST_SPAN = 0.25
 #: Pixels this close to a given object were looked at by whoever drew it.
 NEAR_LABEL = 2
@@ -25,7 +25,7 @@ NEAR_LABEL = 2
 # Sampling.
 #: A default epoch has at least this many batches, or the teacher's curve would be noise.
 MIN_BATCHES = 10
-#: Random patches often miss a class on less of the ground than this, so some are placed on it.
+#: Random patches often miss a class with a smaller share of pixels, so some are drawn around it.
 RARE_SHARE = 0.02
 
 # Export and review.
