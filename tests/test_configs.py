@@ -91,7 +91,8 @@ def test_the_review_loop_keeps_the_map_and_adds_only_left_out_buildings(monkeypa
         for name in ('labels.gpkg', 'left_out.gpkg')
     )
     assert merged.geometry[: len(given)].geom_equals_exact(given.geometry, 0).all()
-    assert merged[len(given) :].intersects(left_out.union_all()).all()
+    added = merged[len(given) :].union_all()
+    assert added.intersection(left_out.union_all()).area >= added.area / 2
 
 
 def test_the_plain_loop_corrects_and_saves_a_teacher(monkeypatch, capsys):

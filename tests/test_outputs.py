@@ -147,3 +147,18 @@ def test_a_log_line_is_printed_once(setup):
     assert (
         subprocess.run([sys.executable, '-c', code], capture_output=True).stderr.count(b'hi') == 1
     )
+
+
+def test_check_exports_nothing_from_a_finished_checkpoint():
+    torchgeo('fit', *config())
+    aio2('check', *config(export={}), '--ckpt_path', last_checkpoint())
+    assert not Path('review').exists()
+
+
+def test_every_mosaic_gets_a_corrected_mask_of_its_own():
+    for n, name in enumerate(['x/a', 'y/a', 'y/a_1']):
+        place = PLACE @ Affine.translation(500 * n, 0)
+        raster(f'images/{name}.tif', picture(HOUSES[n:]), place)
+    export({'images': 'images', 'labels': vector('a.gpkg')}, {'corrected_mask': True})
+    masks = [pixels(path) == 1 for path in Path('review/corrections.masks').iterdir()]
+    assert sorted(mask.sum() for mask in masks) == [120 * n for n in (14, 15, 16)]

@@ -21,6 +21,8 @@ TEACHER_PRECISION = 0.88
 TRUST_SPAN = 0.25
 #: Pixels this close to a given object were looked at by whoever drew it.
 NEAR_LABEL = 2
+#: The CCT paper's bounds on a tag's activation; pixels between them are too unsure to label.
+TAG_OBJECT, TAG_BACKGROUND = 0.30, 0.05
 
 # Sampling.
 #: A default epoch has at least this many batches, or the teacher's curve would be noise.
@@ -33,6 +35,11 @@ RARE_SHARE = 0.02
 SLIVER_SHARE = 0.08
 #: Objects under this share of a usual one's area are mostly specks.
 SMALL_SHARE = 0.25
+#: The pixels of a small and of a typical object, where no label tells: a shed and a house at 1 m.
+SMALL_PIXELS, TYPICAL_PIXELS = 16, 100
+#: Bounds on the default least area, and on the typical area that scores are measured against:
+#: labels such as lakes and fields are so large that a real object could count as a speck.
+MIN_AREA_RANGE, FULL_SCORE_PIXELS = (4, 400), 10_000
 #: A rejected object may come back larger by this share of its side, and leave a fringe.
 FRINGE_SHARE = 0.3
 #: The IoU from which two outlines are one object; a redrawn or shifted one keeps about this much.

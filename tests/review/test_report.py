@@ -66,3 +66,9 @@ def test_a_page_of_the_users_own_is_not_replaced(page):
     with pytest.raises(ValueError, match='never replaced'):
         aio2('report', '.')
     assert page.read_text() == '<title>My notes</title>'
+
+
+def test_a_spare_copy_is_no_round(page):
+    shutil.copy('review/corrections.gpkg', 'review/corrections.old.gpkg')
+    aio2('report', '.')
+    assert [path.name for path in Path('review').glob('*.html')] == [page.name]

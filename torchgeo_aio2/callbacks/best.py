@@ -15,6 +15,8 @@ from ..models.checkpoints import DATA, load_checkpoint
 from ..tuning import BEST_TOLERANCE
 
 SCORE = 'val_score'
+#: After a change of any of these, earlier scores cannot be compared with later ones.
+RESCORING = {DATA, 'trigger', 'predict_with', 'o2c_confident', 'background_class', 'ignore_index'}
 
 
 class BestCheckpoint(ModelCheckpoint):
@@ -50,18 +52,16 @@ class BestCheckpoint(ModelCheckpoint):
         """Leave it to :meth:`on_load_checkpoint`, which knows where the checkpoint lies."""
 
     def on_load_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
-        """Carry on from the best checkpoint beside the resumed one, unless the data has changed."""
+        """Carry on from the best checkpoint beside the resumed one, if its score still counts."""
         state = checkpoint['callbacks'].get(self.state_key)
-        if not state or not state['best_model_path'] or DATA in task.changes:
+        if not state or not state['best_model_path'] or RESCORING & set(task.changes):
             return
         score = state['best_model_score']
         self.peak = state.get('peak', float(score))
         earlier = Path(str(trainer.ckpt_path)).with_name(Path(state['best_model_path']).name)
         # A later one is from epochs that this run is about to train again.
-        if (
-            earlier.is_file()
-            and load_checkpoint(earlier)['global_step'] <= checkpoint['global_step']
-        ):
+        step = load_checkpoint(earlier)['global_step'] if earlier.is_file() else math.inf
+        if step <= checkpoint['global_step']:
             own = Path(str(self.dirpath), earlier.name)
             if trainer.is_global_zero and not own.exists():
                 with staging(own.parent) as folder:  # Under a name that no *.ckpt search finds.

@@ -26,7 +26,12 @@ def finish_epoch(checkpoint: dict[str, Any]) -> int:
 
 
 def rewind(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
-    """At an epoch's end, put networks, optimizer, scheduler and counters back as they were."""
+    """At an epoch's end, put networks, optimizer, scheduler and counters back as they were.
+
+    Args:
+        trainer: The running trainer.
+        checkpoint: One that this run saved at the end of an earlier epoch.
+    """
     trainer.strategy.load_model_state_dict(checkpoint)
     trainer.strategy.load_optimizer_state_dict(checkpoint)
     for config, saved in zip(

@@ -36,7 +36,12 @@ class Phase:
         return tracker
 
     def check_budget(self, settings: Settings, trainer: Trainer) -> None:
-        """Refuse a trigger that could not leave an epoch for correction."""
+        """Refuse a trigger that could not leave an epoch for correction.
+
+        Args:
+            settings: The settings of correction.
+            trainer: It gives the length of the run.
+        """
         epochs, trigger = budget(trainer), settings.trigger
         if self.start is not None or is_trial(trainer):
             return
@@ -53,7 +58,13 @@ class Phase:
             )
 
     def due(self, settings: Settings, trainer: Trainer, done: int) -> str | None:
-        """Return a reason to start correcting, with no rewind, after *done* epochs."""
+        """Return a reason to start correcting, with no rewind, after *done* epochs.
+
+        Args:
+            settings: The settings of correction.
+            trainer: It gives the length of the run and of an epoch.
+            done: The number of finished epochs.
+        """
         trigger = settings.trigger
         if trigger != 'never' and is_trial(trainer):
             return 'this is a fast_dev_run'
@@ -68,7 +79,12 @@ class Phase:
         return None
 
     def rewind_due(self, settings: Settings, trainer: Trainer) -> tuple[int, str] | None:
-        """Return the epoch that ACT wants to go back to, and why."""
+        """Return the epoch that ACT wants to go back to, and why.
+
+        Args:
+            settings: The settings of correction.
+            trainer: It gives the length of the run.
+        """
         if settings.trigger != 'act':
             return None
         tracker, done = self.tracker(settings), trainer.current_epoch + 1

@@ -10,8 +10,8 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from ..data.process import global_seed
 from ..errors import InputError, listing
-from ..models.checkpoints import DATA, KEY, AtomicCheckpointIO
-from .best import restart_best_checkpoints, restart_early_stopping
+from ..models.checkpoints import KEY, AtomicCheckpointIO
+from .best import RESCORING, restart_best_checkpoints, restart_early_stopping
 from .lightning_internals import finish_epoch, reopen_training_loader
 from .optimizer_state import OptimizerSetup
 
@@ -49,7 +49,7 @@ class ExactResume(Callback):
         self.optimizer, self._first_epoch = OptimizerSetup(trainer), True
         if checkpoint is None:
             return
-        if DATA in task.changes:
+        if RESCORING & set(task.changes):
             restart_best_checkpoints(trainer)
             restart_early_stopping(trainer)
         changes = {*task.changes, *self.optimizer.apply_to(checkpoint)} - EXPORT_SETTINGS

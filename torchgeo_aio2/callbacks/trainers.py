@@ -22,7 +22,13 @@ def steps_per_epoch(trainer: Trainer) -> float:
 
 
 def progress(trainer: Trainer, step: int, endless: float) -> float:
-    """Return the share of the run that is over at a step, or *endless* if it has no end."""
+    """Return the share of the run that is over at a step, or *endless* if it has no end.
+
+    Args:
+        trainer: The running trainer.
+        step: The number of optimizer steps taken.
+        endless: The result for a run with no limit on its steps.
+    """
     steps = trainer.estimated_stepping_batches
     return min(1.0, step / steps) if 0 < steps < float('inf') else endless
 
@@ -46,7 +52,12 @@ def run_folder(trainer: Trainer) -> Path:
 
 
 def find_callback(trainer: Any, kind: type) -> Any:
-    """Return the trainer's callback of a class, or None."""
+    """Return the trainer's callback of a class, or None.
+
+    Args:
+        trainer: The trainer to look in.
+        kind: The class; a subclass counts too.
+    """
     return next((callback for callback in trainer.callbacks if isinstance(callback, kind)), None)
 
 
@@ -63,7 +74,14 @@ def check_overlap(overlap: float) -> float:
 
 
 def window_for(trainer: Trainer, predictor: Predictor, data: Data, overlap: float) -> SlidingWindow:
-    """Run a Predictor with a trainer's device and precision, and its data's patch and batch."""
+    """Run a Predictor with a trainer's device and precision, and its data's patch and batch.
+
+    Args:
+        trainer: It need not be running.
+        predictor: It is moved to the device.
+        data: The data module whose imagery will be read.
+        overlap: The share of a patch that is blended with the next.
+    """
     types = {'bf16-mixed': torch.bfloat16, '16-mixed': torch.float16}
     predictor.to(trainer.strategy.root_device).autocast = types.get(str(trainer.precision))
     if not (data.is_raw or predictor.profile.raw):  # The module may do more than subtract a mean.

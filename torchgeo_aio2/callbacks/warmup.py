@@ -8,7 +8,12 @@ from ..errors import InputError
 
 
 def nearest(epochs: Iterable[int], epoch: int) -> int:
-    """Return the nearest of some epochs, and the earlier of two that are equally near."""
+    """Return the nearest of some epochs, and the earlier of two that are equally near.
+
+    Args:
+        epochs: Those to choose from.
+        epoch: The one that is wanted.
+    """
     return min(epochs, key=lambda other: (abs(other - epoch), other))
 
 

@@ -53,11 +53,11 @@ class _Configured(LightningCLI):
         callbacks = self.config_init['fit']['trainer']['callbacks'] or []
         callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
         self.exporters = [c for c in callbacks if isinstance(c, ExportCorrections)]
-        alone = {'devices': 1, 'num_nodes': 1, 'strategy': 'auto', 'logger': False}
-        off = {
-            f'enable_{name}': False for name in ('checkpointing', 'model_summary', 'progress_bar')
-        }
-        return super().instantiate_trainer(callbacks=list(self.exporters), **alone, **off)
+        alone = {'devices': 1, 'num_nodes': 1, 'strategy': 'auto', 'enable_progress_bar': False}
+        off = dict.fromkeys(['enable_checkpointing', 'enable_model_summary'], False)
+        return super().instantiate_trainer(
+            callbacks=self.exporters[:], logger=False, **alone, **off
+        )
 
     def fit(self, **kwargs: Any) -> None:
         """Leave the running to the caller."""
@@ -69,8 +69,10 @@ class _Ready(Exception):
 
 
 class _StopBeforeFirstStep(Callback):
-    def on_train_batch_start(self, *args: Any) -> None:
+    def on_train_batch_start(self, *args: Any, **kwargs: Any) -> None:
         raise _Ready
+
+    on_fit_end = on_train_batch_start  # A finished checkpoint has no step, and must not export.
 
 
 def _picture_path(given: Path | None, folder: Path, stamp: dict[str, str]) -> Path:
@@ -82,9 +84,8 @@ def _picture_path(given: Path | None, folder: Path, stamp: dict[str, str]) -> Pa
         return not path.exists()
 
     if given is None:
-        return (
-            folder / f'{numbered_name("check", lambda name: is_free(folder / f"{name}.png"))}.png'
-        )
+        name = numbered_name('check', lambda name: is_free(folder / f'{name}.png'))
+        return folder / f'{name}.png'
     if not is_free(given):
         refuse_existing(given)
     if given.suffix.lower() != '.png':
@@ -93,11 +94,17 @@ def _picture_path(given: Path | None, folder: Path, stamp: dict[str, str]) -> Pa
 
 
 def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
-    """Run ``fit`` up to its first step, so that it refuses what it would, and draw the labels."""
+    """Run ``fit`` up to its first step, so that it refuses what it would, and draw the labels.
+
+    Args:
+        config: The YAML file.
+        overrides: Further arguments, as for ``torchgeo fit``.
+        picture: The PNG file to write; default ``check.png`` in ``default_root_dir``.
+    """
     cli = _Configured(['--config', config, *overrides])
     stamp = {'Software': 'torchgeo-aio2 check', 'Source': str(existing(config, '--config'))}
     picture = _picture_path(picture, run_folder(cli.trainer), stamp)
-    cli.trainer.callbacks.append(_StopBeforeFirstStep())  # type: ignore[attr-defined]
+    cli.trainer.callbacks.insert(0, _StopBeforeFirstStep())  # type: ignore[attr-defined]
     with suppress(_Ready):
         cli.trainer.fit(**cli.fit_arguments)
     data = cli.datamodule
@@ -114,7 +121,14 @@ def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
 
 
 def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: Path | None) -> None:
-    """Write a round of review files from a checkpoint, with the configuration's export options."""
+    """Write a round of review files from a checkpoint, with the configuration's export options.
+
+    Args:
+        config: The YAML file.
+        overrides: Further arguments, as for ``torchgeo fit``.
+        checkpoint: The checkpoint whose teacher searches.
+        output_dir: The folder; default that of the configuration's ExportCorrections.
+    """
     path = existing(checkpoint, '--ckpt-path')
     cli = _Configured(['--config', config, '--ckpt_path', str(path), *overrides])
     task: Any = cli.model

@@ -10,6 +10,7 @@ import shapely
 import torch
 from geopandas import GeoDataFrame, GeoSeries
 
+from .. import tuning
 from ..errors import InputError
 from ..methods.aio2 import CorrectionRule, cut_reach, missed_objects
 from ..methods.morphology import dilate
@@ -17,7 +18,6 @@ from ..sources import LabelledImagery, Mosaic, concat_polygons, footprints, to_m
 from ..sources.geometry import ground_area, polygonal, transformed
 from ..sources.legend import CLASS_INDEX, IGNORE, UNMAPPED
 from ..sources.overlap import overlapping
-from ..tuning import NEAR_LABEL, SLIVER_SHARE, SMALL_SHARE
 from .seams import join, join_seams, polygonize_block
 from .windows import PredictedBlock, SlidingWindow
 
@@ -62,9 +62,9 @@ class CandidateExtractor:
         self.pixels = np.zeros((3, self.window.num_classes), int)
         # Defaults follow the size of the labelled objects, so they suit any resolution.
         areas = shapely.area(self.given.geometry.to_numpy()) / self.first.pixel_size**2
-        self.small: float = np.percentile(areas, 10) if len(areas) else 16
-        self.typical: float = np.median(areas) if len(areas) else 100
-        usual = int(np.clip(round(SLIVER_SHARE * self.typical**0.5), 1, 8))
+        self.small: float = np.percentile(areas, 10) if len(areas) else tuning.SMALL_PIXELS
+        self.typical: float = np.median(areas) if len(areas) else tuning.TYPICAL_PIXELS
+        usual = int(np.clip(round(tuning.SLIVER_SHARE * self.typical**0.5), 1, 8))
         self.radius = usual if self.options.sliver_radius is None else self.options.sliver_radius
 
     def run(self, imagery_sets: list[LabelledImagery]) -> GeoDataFrame | None:
@@ -122,13 +122,13 @@ class CandidateExtractor:
             found = labelled[core] & (scores > self.rule.threshold)
             self.pixels[:, c] += [np.count_nonzero(m) for m in (labelled[core], found, own)]
         barred = fixed | torch.from_numpy(mask == IGNORE)
-        near = {'near_label': dilate(torch.from_numpy(given), NEAR_LABEL)[core].numpy()}
+        near = {'near_label': dilate(torch.from_numpy(given), tuning.NEAR_LABEL)[core].numpy()}
         near['near_barred'] = dilate(barred, self._guard)[core].numpy()
         return polygonize_block(added, block.core, probability=probability, **near)
 
     def _objects(self, mosaic: Mosaic, blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
         if self.options.min_area is None:
-            min_pixels = np.clip(SMALL_SHARE * self.small, 4, 400)
+            min_pixels = np.clip(tuning.SMALL_SHARE * self.small, *tuning.MIN_AREA_RANGE)
         else:
             min_pixels = self.options.min_area / (mosaic.pixel_area or 1)
         # Whole objects are simplified at once, and all wait as plain rows with WKB: many small,
@@ -182,7 +182,9 @@ class CandidateExtractor:
     def _score(self, frame: GeoDataFrame) -> pd.Series:
         """Mean probability, lowered for an object that is unusually small or lies along a label."""
         pixels = frame['pixels']
-        size = (pixels / (SMALL_SHARE * min(self.typical, 10_000))).clip(upper=1)
+        size = (pixels / (tuning.SMALL_SHARE * min(self.typical, tuning.FULL_SCORE_PIXELS))).clip(
+            upper=1
+        )
         score = frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels)
         return score.clip(0, 1).round(6)
 

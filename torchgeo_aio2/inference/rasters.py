@@ -30,7 +30,12 @@ def stems(mosaics: Sequence[Mosaic]) -> list[str]:
     """Name each mosaic after its first image."""
     names = [m.scenes[0].path.stem + '_mosaic' * (len(m.scenes) > 1) for m in mosaics]
     counts = Counter(name.lower() for name in names)
-    return [f'{name}_{n}' if counts[name.lower()] > 1 else name for n, name in enumerate(names, 1)]
+    taken: set[str] = set()
+    for n, name in enumerate(names):
+        name += f'_{n + 1}' * (counts[name.lower()] > 1)
+        names[n] = numbered_name(name, lambda free: free.lower() not in taken)
+        taken.add(names[n].lower())
+    return names
 
 
 def _source(mosaic: Mosaic) -> str:

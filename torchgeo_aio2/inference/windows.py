@@ -119,8 +119,8 @@ class SlidingWindow:
             if tile.x1 <= core.x1 - margin and tile.y1 <= core.y1 - margin:
                 del kept[index, tile]
         capacity = KEPT_BYTES // (4 * self.num_classes * weights.numel())
-        past = [key for key in kept if key[0] != index or key[1].y1 <= box.y0]
-        for key in past or list(kept)[capacity:]:
+        past = {key for key in kept if key[0] != index or key[1].y1 <= box.y0}
+        for key in [*past, *[key for key in kept if key not in past][capacity:]]:
             del kept[key]
         valid = valid[box.within(whole)].copy()
         return PredictedBlock(index, core, box, scores.mul_(torch.from_numpy(valid)), valid)

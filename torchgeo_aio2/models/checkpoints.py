@@ -38,7 +38,12 @@ def own_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_checkpoint(path: str | Path, argument: str = 'checkpoint') -> dict[str, Any]:
-    """Read a checkpoint without running any code in it."""
+    """Read a checkpoint without running any code in it.
+
+    Args:
+        path: The file. Its tensors are put on the CPU.
+        argument: The setting that named it, for messages.
+    """
     try:
         return torch.load(existing(path, argument), map_location='cpu', weights_only=True)
     except (RuntimeError, UnpicklingError, EOFError, OSError) as error:
@@ -49,7 +54,12 @@ def load_checkpoint(path: str | Path, argument: str = 'checkpoint') -> dict[str,
 
 
 def task_arguments(checkpoint: dict[str, Any], domain: str = '') -> dict[str, Any]:
-    """Return the arguments of a checkpoint's task, or of one of its domains."""
+    """Return the arguments of a checkpoint's task, or of one of its domains.
+
+    Args:
+        checkpoint: A loaded checkpoint of one of our tasks.
+        domain: The domain's name; empty for a task that has none.
+    """
     own, arguments = own_state(checkpoint), checkpoint['hyper_parameters']
     if domain:
         arguments = (arguments['shared'] or {}) | (arguments['domains'][domain] or {})
@@ -58,14 +68,24 @@ def task_arguments(checkpoint: dict[str, Any], domain: str = '') -> dict[str, An
 
 
 def plain(arguments: Mapping[str, Any], keep: Sequence[str] = ()) -> dict[str, Any]:
-    """Turn arrays and tuples into lists, which compare simply and load under ``weights_only``."""
+    """Turn arrays and tuples into lists, which compare simply and load under ``weights_only``.
+
+    Args:
+        arguments: A task's arguments.
+        keep: The names of arrays to leave as they are.
+    """
     lists = {name: list(value) for name, value in arguments.items() if isinstance(value, tuple)}
     arrays = {n: v.tolist() for n, v in arguments.items() if hasattr(v, 'tolist') and n not in keep}
     return {**arguments, **lists, **arrays}
 
 
 def class_table(arguments: Mapping[str, Any], profile: DataProfile) -> list[dict[str, Any]]:
-    """List each class's ``id``, ``name`` and label ``value``; the argument ``labels`` renames."""
+    """List each class's ``id``, ``name`` and label ``value``; the argument ``labels`` renames.
+
+    Args:
+        arguments: A task's arguments.
+        profile: The data that it was built for; with no classes there, they are numbered.
+    """
     count = arguments['num_classes']
     names = [f'class {n}' for n in range(count)] if count else ['background', 'object']
     table = profile.classes or [{'id': n, 'name': name, 'value': n} for n, name in enumerate(names)]
@@ -77,7 +97,15 @@ def class_table(arguments: Mapping[str, Any], profile: DataProfile) -> list[dict
 def save_for_torchgeo(
     path: str | Path, network: nn.Module, arguments: Mapping[str, Any], mean: Tensor, std: Tensor
 ) -> None:
-    """Save a network as a checkpoint of SemanticSegmentation, with its band statistics."""
+    """Save a network as a checkpoint of SemanticSegmentation, with its band statistics.
+
+    Args:
+        path: The file to write.
+        network: One of TorchGeo's architectures.
+        arguments: The arguments that built it.
+        mean: Each band's mean, ``(C,)``.
+        std: Each band's deviation.
+    """
     names = ('model', 'backbone', 'task', 'num_filters', 'in_channels', 'num_classes')
     checkpoint = {
         'state_dict': network.state_dict(prefix='model.'),

@@ -57,7 +57,12 @@ def size_multiple(network: nn.Module) -> int:
 
 
 def band_values(values: Any, image: Tensor) -> Tensor:
-    """Shape one value for each band, or one for all, to broadcast over an image."""
+    """Shape one value for each band, or one for all, to broadcast over an image.
+
+    Args:
+        values: ``(C,)`` or ``(1,)``.
+        image: ``(B, C, H, W)``; it gives the device.
+    """
     return torch.as_tensor(values, device=image.device).reshape(-1, 1, 1)
 
 

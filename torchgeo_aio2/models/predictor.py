@@ -108,7 +108,12 @@ class Predictor(nn.Module):
 
     @torch.no_grad()
     def outputs(self, image: Any, valid: Any = None) -> dict[str, Tensor]:
-        """Return the logits of each output, ``(B, channels, H, W)``; see :meth:`forward`."""
+        """Return the logits of each output, ``(B, channels, H, W)``; see :meth:`forward`.
+
+        Args:
+            image: Raw values, ``(B, C, H, W)`` or ``(C, H, W)``.
+            valid: Where there is imagery, ``(B, H, W)``.
+        """
         device, (height, width) = self.calibration.counts.device, image.shape[-2:]
         x = torch.as_tensor(image, device=device).float().reshape(-1, *image.shape[-3:])
         if valid is None:

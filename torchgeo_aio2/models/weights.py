@@ -37,7 +37,12 @@ def find_weights(weights: Any) -> WeightsEnum | Path | bool:
 
 
 def download_failed(weights: object, error: Exception) -> InputError:
-    """Make the refusal for weights that cannot be had."""
+    """Make the refusal for weights that cannot be had.
+
+    Args:
+        weights: The setting, as the user would write it.
+        error: What the download raised.
+    """
     cause = (str(error).splitlines() or [type(error).__name__])[0]
     return InputError(
         f'weights={weights} could not be downloaded ({cause}). Go online once, give a file as '
@@ -46,7 +51,12 @@ def download_failed(weights: object, error: Exception) -> InputError:
 
 
 def load_weights(network: nn.Module, weights: WeightsEnum | Path) -> None:
-    """Load a whole network from a file or from TorchGeo or, if only that fits, its encoder."""
+    """Load a whole network from a file or from TorchGeo or, if only that fits, its encoder.
+
+    Args:
+        network: It is changed in place.
+        weights: TorchGeo's named weights, or a checkpoint or state dict.
+    """
     if isinstance(weights, Path):
         state = load_checkpoint(weights, 'weights')
     else:
@@ -83,6 +93,10 @@ def _tensors_for(part: nn.Module, state: Mapping[str, Tensor]) -> dict[str, Tens
 
 def normalisation_for(weights: object, data: DataProfile) -> tuple[Tensor, Tensor]:
     """Return the band means and deviations to normalise by: the data's, or those of the weights.
+
+    Args:
+        weights: What :func:`find_weights` returned.
+        data: The training data.
 
     Raises:
         InputError: If the weights are TorchGeo's, and for other bands or values.

@@ -12,7 +12,7 @@ import pandas as pd
 from ..completeness import labelled_share
 from ..errors import InputError
 from ..files import atomic, existing
-from .geopackage import VERDICTS, read_run, round_number
+from .geopackage import VERDICTS, earlier_rounds, read_run, round_number
 from .templates import render
 from .verdicts import read_review
 
@@ -76,8 +76,8 @@ def write_report(where: str | Path) -> Path:
     """Write the page of a review file, or of the latest one under a folder, with its verdicts."""
     path = existing(where, 'RUN_DIR')
     if path.is_dir():
-        visible = (p for p in path.rglob('corrections*.gpkg') if '.partial-' not in p.parent.name)
-        rounds = filter(round_number, visible)
+        folders = {file.parent for file in path.rglob('corrections*.gpkg')}
+        rounds = (p for f in folders if '.partial-' not in f.name for p in earlier_rounds(f))
         found = sorted(rounds, key=lambda p: (round_number(p), p.stat().st_mtime))
         if not found:
             raise InputError(

@@ -78,9 +78,9 @@ class AIO2Segmentation(BaseSegmentation):
             conflict_resolution: Which class gets a pixel that several propose; default
                 "priority_order".
             o2c_threshold: The probability above which a pixel is predicted; default 0.5.
-            o2c_confident: Whether to judge predictions by those on labelled objects: a timid
-                class is raised, only objects as certain as those are added, and only as far as
-                the labels look incomplete; default true.
+            o2c_confident: Whether to judge predictions by those on labelled objects: a class
+                that is predicted too rarely is calibrated, only objects as confident as those
+                are added, and only as far as the labels look incomplete; default true.
             o2c_filter_size: Odd size of the box that treats additions' boundaries, or -1 for
                 none; default 3.
             o2c_boundary: "ignore" (default) leaves additions' outlines out of the loss, "soft"

@@ -20,7 +20,12 @@ def resumes(trainer: Trainer) -> bool:
 
 
 def given_arguments(trainer: Trainer, task: LightningModule) -> dict[str, Any]:
-    """Return the arguments that a command line gave, but Lightning took from its checkpoint."""
+    """Return the arguments that a command line gave, but Lightning took from its checkpoint.
+
+    Args:
+        trainer: It holds the parser, if a command line started the run.
+        task: The task as Lightning made it, from the checkpoint's class and arguments.
+    """
     saver = config_saver(trainer)
     if saver is None or not resumes(trainer):
         return {}

@@ -149,7 +149,7 @@ class BaseSegmentation(SemanticSegmentation):
         settings, weights = self.hparams, find_weights(self.weights)
         usual = weights.meta.get('in_chans', 3) if isinstance(weights, WeightsEnum) else 3
         bands = settings['in_channels'] = settings['in_channels'] or profile.in_channels or usual
-        found = settings['num_classes'] or len(profile.classes or 'ab')
+        found = settings['num_classes'] or len(profile.classes or ()) or 2
         settings['num_classes'] = None if self.binary else found
         self.profile, self.channels = profile, self.configure_outputs()
         self.register_buffer('band_mean', torch.zeros(bands))
@@ -292,7 +292,12 @@ class BaseSegmentation(SemanticSegmentation):
     # From a batch to logits.
 
     def normalise(self, image: Tensor, valid: Tensor | None = None) -> Tensor:
-        """Apply the band statistics to ``(B, C, H, W)``; invalid pixels become the mean."""
+        """Apply the band statistics to ``(B, C, H, W)``; invalid pixels become the mean.
+
+        Args:
+            image: Raw values.
+            valid: Where there is imagery, ``(B, H, W)``; default everywhere.
+        """
         return normalise(image, valid, self.band_mean, self.band_std)
 
     def inputs(self, batch: Sample) -> Tensor:
@@ -311,7 +316,12 @@ class BaseSegmentation(SemanticSegmentation):
         return mask if ignored in (None, IGNORE) else mask.masked_fill(mask == ignored, IGNORE)
 
     def class_logits(self, network: nn.Module, x: Tensor) -> Tensor:
-        """Run a network on normalised images, and return its output for the classes."""
+        """Run a network on normalised images, and return its output for the classes.
+
+        Args:
+            network: The student, the teacher or a copy of either.
+            x: The images, ``(B, C, H, W)``.
+        """
         return split_outputs(network(x), self.channels)[CLASSES]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -350,7 +360,13 @@ class BaseSegmentation(SemanticSegmentation):
         return loss + unsupervised
 
     def log_training(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
-        """Record a training step; its metrics are against the given labels."""
+        """Record a training step; its metrics are against the given labels.
+
+        Args:
+            loss: The step's loss.
+            logits: The student's output for the classes, ``(B, C, H, W)``.
+            labels: The given labels, ``(B, H, W)``.
+        """
         self.train_metrics.update(logits, labels)
         self.log('train_loss', loss, batch_size=len(labels))
         # Reading the loss waits for the GPU, which could be working while the next batch is read.

@@ -19,7 +19,12 @@ def streams(batch: Any) -> tuple[Sample, Sample | None]:
 
 
 def fixed_batches(task: Any, count: int) -> list[Sample]:
-    """Draw and check the same training batches whenever a run starts or resumes, on the CPU."""
+    """Draw and check the same training batches whenever a run starts or resumes, on the CPU.
+
+    Args:
+        task: A task whose training has started.
+        count: The number of batches.
+    """
     trainer, source = task.trainer, task.datamodule or task
     loader: Any = trainer.train_dataloader
     direct = loader = loader['labelled'] if isinstance(loader, dict) else loader

@@ -37,7 +37,13 @@ def check_task(arguments: Arguments) -> None:
 
 
 def check_new_run(arguments: Arguments, weights: object, data: DataProfile) -> None:
-    """Refuse arguments from which no network follows, or that would have no effect on it."""
+    """Refuse arguments from which no network follows, or that would have no effect on it.
+
+    Args:
+        arguments: The task's arguments.
+        weights: What ``weights`` has been resolved to.
+        data: The training data.
+    """
     if arguments['task'] != 'binary' and not (arguments['num_classes'] or data.classes):
         raise InputError('Set num_classes, or task: binary. Only SceneDataModule can tell it.')
     for name in ('freeze_backbone', 'freeze_decoder'):
@@ -48,13 +54,23 @@ def check_new_run(arguments: Arguments, weights: object, data: DataProfile) -> N
 
 
 def check_adjustable(given: Arguments, saved: Arguments) -> None:
-    """Refuse to change a subclass's own argument, which its constructor has already used."""
+    """Refuse to change a subclass's own argument, which its constructor has already used.
+
+    Args:
+        given: The arguments that a user wants changed.
+        saved: The checkpoint's arguments.
+    """
     for name in given.keys() - ADJUSTABLE - ARCHITECTURE:
         raise _cannot_change(name, given[name], saved.get(name))
 
 
 def changed_arguments(given: Arguments, saved: Arguments) -> list[str]:
-    """Name the arguments that differ from a checkpoint's, refusing those that it has fixed."""
+    """Name the arguments that differ from a checkpoint's, refusing those that it has fixed.
+
+    Args:
+        given: The task's arguments now.
+        saved: The checkpoint's arguments.
+    """
     given, saved = plain(given), plain(saved)
     unused = {'_class_path', '_instantiator', 'compile_network'}
     unused |= {'backbone' if saved.get('model') == 'fcn' else 'num_filters'}
@@ -124,7 +140,14 @@ def _same_class(index: int, old: Arguments, new: Arguments, class_index: Mapping
 
 
 def check_patches(network: nn.Module, arguments: Arguments, data: Data, trainer: Trainer) -> None:
-    """Refuse patches and batches that a network cannot take, by trying it on one."""
+    """Refuse patches and batches that a network cannot take, by trying it on one.
+
+    Args:
+        network: The student.
+        arguments: The task's arguments.
+        data: It gives the patch and batch size.
+        trainer: Under DDP, it is told of parameters that get no gradient.
+    """
     fitting = trainer.state.fn == 'fit'
     if not data.is_raw:  # A stock data module may crop or resize its patches.
         if arguments['model'] == 'dpt':
@@ -162,7 +185,12 @@ def check_unlabelled(present: bool) -> None:
 
 
 def check_labels(labels: Tensor, num_classes: int) -> None:
-    """Refuse classes that the network lacks; this waits for the device."""
+    """Refuse classes that the network lacks; this waits for the device.
+
+    Args:
+        labels: ``(B, H, W)``; 255 is ignored.
+        num_classes: The number of classes, the background included.
+    """
     low, high = labels.masked_fill(labels == IGNORE, 0).aminmax()
     if low < 0 or high >= num_classes:
         raise InputError(
@@ -173,7 +201,12 @@ def check_labels(labels: Tensor, num_classes: int) -> None:
 
 
 def check_finite(network: nn.Module, epoch: int) -> None:
-    """Refuse to go on with NaN in a network."""
+    """Refuse to go on with NaN in a network.
+
+    Args:
+        network: The student.
+        epoch: The epoch that has just ended, from 0.
+    """
     if not torch.stack([parameter.sum() for parameter in network.parameters()]).isfinite().all():
         raise InputError(
             f'Training diverged in epoch {epoch + 1}. Lower lr, and resume from the last '

@@ -83,7 +83,12 @@ class MultiDomainCCTSegmentation(BaseTask):
         return self.domains
 
     def forward(self, x: Tensor, domain: str) -> Tensor:
-        """Return the logits of one domain's classes for its raw images."""
+        """Return the logits of one domain's classes for its raw images.
+
+        Args:
+            x: The images, ``(B, C, H, W)``.
+            domain: The domain's name.
+        """
         return self.domains[domain](x)
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:

@@ -28,7 +28,12 @@ def require_network(task: Any, *args: Any) -> None:
 
 
 def parameters(task: Any, recurse: bool) -> Iterator[nn.Parameter]:
-    """Give a command line's ``--optimizer``, which is made before the network, a placeholder."""
+    """Give a command line's ``--optimizer``, which is made before the network, a placeholder.
+
+    Args:
+        task: Either kind of task.
+        recurse: As in ``nn.Module.parameters``.
+    """
     if '_instantiator' not in task.hparams:
         require_network(task)
     return iter(list(nn.Module.parameters(task, recurse)) or [nn.Parameter()])
@@ -64,7 +69,12 @@ def configure_callbacks(task: Any) -> list[Callback]:
 
 
 def save_checkpoint(task: Any, checkpoint: dict[str, Any]) -> None:
-    """Add what each part has taken from its data."""
+    """Add what each part has taken from its data.
+
+    Args:
+        task: Either kind of task.
+        checkpoint: It is changed in place.
+    """
     facts = {name: part.data_facts() for name, part in task.parts.items()}
     checkpoint.setdefault(KEY, {}).update(format_version=FORMAT_VERSION, data=facts)
     checkpoint['hyper_parameters'] = plain(checkpoint['hyper_parameters'], keep=['pos_weight'])
@@ -72,7 +82,12 @@ def save_checkpoint(task: Any, checkpoint: dict[str, Any]) -> None:
 
 
 def load_checkpoint(task: Any, checkpoint: dict[str, Any]) -> None:
-    """Build and check each part for a checkpoint, and note in ``changes`` what differs from it."""
+    """Build and check each part for a checkpoint, and note in ``changes`` what differs from it.
+
+    Args:
+        task: Either kind of task.
+        checkpoint: Its weights are loaded afterwards, by the caller.
+    """
     facts, task.changes = own_state(checkpoint)['data'], []
     if facts.keys() != task.parts.keys():
         raise InputError(f'The checkpoint has the domains {list(facts)}, not {list(task.parts)}.')

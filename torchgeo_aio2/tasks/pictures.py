@@ -11,7 +11,13 @@ from ..sources import IGNORE
 
 
 def log_picture(task: Any, batch: Sample, logits: Tensor) -> None:
-    """Draw the batch's sample that has the most objects, if the logger takes figures."""
+    """Draw the batch's sample that has the most objects, if the logger takes figures.
+
+    Args:
+        task: The task that is validating.
+        batch: A validation batch.
+        logits: Its logits for the classes, ``(B, C, H, W)``.
+    """
     board: Any = getattr(task.logger, 'experiment', None)
     if not hasattr(type(board), 'add_figure') or not hasattr(task.datamodule, 'plot'):
         return

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-OBJECT, BACKGROUND = 0.30, 0.05
+from ...tuning import TAG_BACKGROUND, TAG_OBJECT
 
 
 def activation_labels(maps: Tensor, tags: Tensor, background_class: int = 0) -> Tensor:
@@ -19,8 +19,8 @@ def activation_labels(maps: Tensor, tags: Tensor, background_class: int = 0) -> 
     maps[:, background_class] = 0
     peaks = maps.amax((2, 3), keepdim=True)
     strength, labels = (maps / peaks.clamp_min(1e-6)).max(1)
-    labels = labels.masked_fill(strength <= OBJECT, 255).masked_fill(
-        strength < BACKGROUND, background_class
+    labels = labels.masked_fill(strength <= TAG_OBJECT, 255).masked_fill(
+        strength < TAG_BACKGROUND, background_class
     )
     unseen = (tags > 0) & (peaks[..., 0, 0] == 0)  # Tagged, but the classifier cannot place it.
     unseen[:, background_class] = False
