@@ -256,3 +256,8 @@ def test_warm_up_checkpoints_of_other_data_are_not_replaced():
     with pytest.raises(ValueError, match='from other data'):
         torchgeo('fit', *config(town() | {'images': raster('b.tif', picture() // 2)}, model))
     assert_same_weights(saved('warm/warmup-epoch=001.ckpt'), saved('first.ckpt'))
+
+
+def test_a_schedule_that_lightning_would_ignore_is_refused():
+    with pytest.raises(ValueError, match='without --optimizer'):
+        torchgeo('fit', *config(), '--lr_scheduler', 'ExponentialLR', '--lr_scheduler.gamma', 0.5)

@@ -111,9 +111,9 @@ def test_torchgeos_weights_refuse_other_imagery(served, data, message):
         aio2('check', *config(sentinel(**data), UNET | {'backbone': 'resnet18', 'weights': RGB}))
 
 
-def test_offline_the_refusal_is_one_line_and_a_checkpoint_needs_no_download():
+def test_offline_the_refusal_is_one_line():
     torchgeo('fit', *config(None, UNET, ONCE))
-    arguments = config(None, UNET | {'weights': True})
+    arguments = [*config(None, UNET), '--model.weights', 'true']
     offline = os.environ | {'HF_HUB_OFFLINE': '1', 'HF_HUB_CACHE': 'empty'}
     command = [sys.executable, '-m', 'torchgeo', 'fit', *arguments]
     result = subprocess.run(command, env=offline, capture_output=True, text=True)
@@ -143,3 +143,20 @@ def test_a_checkpoint_needs_no_download(command, monkeypatch):
             assert 0 < file.read().min() < file.read().max() < 1
     else:
         assert read_run('review/corrections.gpkg')['epoch'] == 1 + (command == 'fit')
+
+
+@pytest.mark.parametrize('given', [True, 'true', 'False'])
+def test_imagenet_weights_reach_student_and_teacher(given, monkeypatch):
+    create = timm.create_model
+
+    def served(*arguments, pretrained=False, **options):
+        encoder = create(*arguments, **options)
+        encoder.bn1.weight.data.fill_(7 if pretrained else 1)
+        return encoder
+
+    monkeypatch.setattr(timm, 'create_model', served)
+    typed = [] if given is True else ['--model.weights', given]
+    torchgeo('fit', *config(None, UNET | {'weights': given is True}, ONCE), *typed)
+    for network in ('model', 'mean_teacher.teacher'):
+        weight = saved()['state_dict'][f'{network}.encoder.model.bn1.weight']
+        assert weight.unique().tolist() == [1 if given == 'False' else 7]

@@ -7,8 +7,10 @@ from pathlib import Path
 import geopandas
 import pandas as pd
 import pytest
+import rasterio
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.tuner import Tuner
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torchgeo.tasks import SemanticSegmentation
 
@@ -444,3 +446,27 @@ def test_the_picture_shows_what_is_added_and_teaches_nothing(confident):
     shown = task.further_panels(batch)['additions'][0]
     assert (shown.numpy() == burnt(clear if confident else MISSING)).all()
     torch.testing.assert_close(task.state_dict(), before, rtol=0, atol=0)
+
+
+def test_one_trainer_tunes_fits_tests_and_predicts_again_and_again():
+    task, data = Perfect(task='binary'), module(**town(), test_labels='labels.gpkg', length=8)
+    trainer = Trainer(max_epochs=2, logger=False, enable_progress_bar=False)
+    Tuner(trainer).lr_find(task, datamodule=data, num_training=3)
+    trainer.fit(task, data)
+    assert (task.resume_epoch, trainer.test(task, data)[0]['test_OverallRecall']) == (1, 1)
+    for wanted in (True, False, True):
+        batches = trainer.predict(task, data, return_predictions=wanted) or []
+        assert sum(len(batch['probabilities']) for batch in batches) == 9 * wanted
+        with rasterio.open(path := Path('predictions/image_classes.tif')) as file:
+            assert (file.read(1) == burnt(HOUSES)).all()
+        path.unlink()
+
+
+class Forgetful(AIO2Segmentation):
+    def configure_callbacks(self):
+        return super().configure_callbacks()[:-1]
+
+
+def test_a_task_that_drops_its_schedule_is_refused():
+    with pytest.raises(ValueError, match='callbacks of its parent'):
+        torchgeo('fit', *config(task=f'{__name__}.Forgetful'))

@@ -9,7 +9,7 @@ from lightning import Callback, Trainer
 from ..errors import listing
 from ..files import local_path
 from ..inference.rasters import write_predictions
-from .lightning_internals import returns_predictions
+from .lightning_internals import returns_predictions, skip_prediction_loop
 from .trainers import check_overlap, config_saver, run_folder, window_for
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class WritePredictions(Callback):
         self._limit = trainer.limit_predict_batches
         self._rasters_only = config_saver(trainer) is not None or not returns_predictions(trainer)
         if stage == 'predict' and self._rasters_only:
-            trainer.limit_predict_batches = 0
+            skip_prediction_loop(trainer)
 
     def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
         trainer.limit_predict_batches = self._limit

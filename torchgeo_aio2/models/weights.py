@@ -26,6 +26,8 @@ def find_weights(weights: Any) -> WeightsEnum | Path | bool:
     """Resolve the ``weights`` setting to TorchGeo's weights, a file, or whether to use ImageNet."""
     if not isinstance(weights, str | Path):
         return weights or False
+    if str(weights).lower() in ('true', 'false'):  # The command line reads them as text.
+        return str(weights).lower() == 'true'
     if (path := local_path(weights, 'weights')).is_file():
         return path
     try:

@@ -158,13 +158,13 @@ class AIO2Segmentation(BaseSegmentation):
         return super().configure_callbacks() + [self.schedule] * (not present)
 
     def setup(self, stage: str) -> None:
+        if stage == 'fit' and self.schedule not in self.trainer.callbacks:  # type: ignore[attr-defined]
+            raise InputError('configure_callbacks must also return the callbacks of its parent.')
         self._inherit({'background_class': 0} if self.data.profile(stage).has_background else {})
         super().setup(stage)
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        if self.schedule not in self.trainer.callbacks:  # type: ignore[attr-defined]
-            raise InputError('configure_callbacks must also return the callbacks of its parent.')
         self.mean_teacher.alpha = self.settings.alpha
         self.calibration.forget(keep=self.rule.classes if self.o2c_active else ())
         # A fixed sample gives a smooth curve, and a sixth of an epoch adds a twentieth to it.

@@ -137,7 +137,9 @@ class BaseSegmentation(SemanticSegmentation):
 
     def build_network(self) -> nn.Module:
         """Return a new network; override it to train an architecture of your own."""
-        return make_network(self.hparams, self.channels, imagenet=self.weights is True)
+        return make_network(
+            self.hparams, self.channels, imagenet=find_weights(self.weights) is True
+        )
 
     def build_modules(self) -> None:
         """Create the modules that go with the network."""

@@ -34,7 +34,8 @@ def fixed_batches(task: Any, count: int) -> list[Sample]:
             loader.dataset, batch_sampler=loader.batch_sampler, collate_fn=loader.collate_fn
         )
     with isolate_rng():
-        torch.manual_seed(find_callback(trainer, ExactResume).seed + trainer.global_rank)
+        seed = getattr(find_callback(trainer, ExactResume), 'seed', 0)  # A Tuner takes it away.
+        torch.manual_seed(seed + trainer.global_rank)
         _set_epoch(loader, 0)
         batches = [
             source.on_after_batch_transfer(source.on_before_batch_transfer(batch, 0), 0)

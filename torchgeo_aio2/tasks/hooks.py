@@ -15,7 +15,7 @@ from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from ..callbacks.predict import WritePredictions
 from ..callbacks.quiet import QuietWarnings
 from ..callbacks.resume import ExactResume
-from ..callbacks.trainers import find_callback, progress
+from ..callbacks.trainers import config_saver, find_callback, progress
 from ..errors import InputError
 from ..models.checkpoints import FORMAT_VERSION, KEY, own_state, plain, task_arguments
 from .arguments import given_arguments
@@ -61,6 +61,9 @@ def configure_optimizers(task: Any) -> OptimizerLRScheduler:
 def configure_callbacks(task: Any) -> list[Callback]:
     """Join a Trainer's call, before the data is set up, and return the callbacks that it lacks."""
     trainer, task.changes = task.trainer, []
+    saver = config_saver(trainer)
+    if saver and saver.config.get('lr_scheduler') and not saver.config.get('optimizer'):
+        raise InputError('Lightning ignores --lr_scheduler without --optimizer. Give both.')
     if arguments := given_arguments(trainer, task):
         task.use_arguments(arguments)
     task.connect(trainer.datamodule)
