@@ -1,11 +1,8 @@
 """Cross-consistency training of one encoder on several domains."""
 
-from collections.abc import Iterator
 from contextvars import Context
 from typing import Any
 
-from lightning import Callback
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchgeo.datasets.utils import Sample
 from torchgeo.tasks import BaseTask
@@ -91,17 +88,8 @@ class MultiDomainCCTSegmentation(BaseTask):
         """
         return self.domains[domain](x)
 
-    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
-        return hooks.parameters(self, recurse)
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return hooks.configure_optimizers(self)
-
-    def configure_callbacks(self) -> list[Callback]:
-        return hooks.configure_callbacks(self)
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        hooks.save_checkpoint(self, checkpoint)
+    parameters, configure_optimizers = hooks.parameters, hooks.configure_optimizers
+    configure_callbacks, on_save_checkpoint = hooks.configure_callbacks, hooks.save_checkpoint
 
     def connect(self, datamodule: Any) -> None:
         """Give each domain its data module."""

@@ -27,7 +27,7 @@ def require_network(task: Any, *args: Any) -> None:
         part.model  # noqa: B018
 
 
-def parameters(task: Any, recurse: bool) -> Iterator[nn.Parameter]:
+def parameters(task: Any, recurse: bool = True) -> Iterator[nn.Parameter]:
     """Give a command line's ``--optimizer``, which is made before the network, a placeholder.
 
     Args:
