@@ -251,6 +251,22 @@ def test_a_table_that_cannot_take_new_rows_is_made_anew(caplog):
     assert 'demands a value in owner' in caplog.text
 
 
+@pytest.mark.parametrize('shapes', [[], SHAPES], ids=['empty', 'houses'])
+def test_a_flatgeobuf_map_with_nothing_near_the_additions(shapes):
+    source = write('a.fgb', [shapely.affinity.translate(shape, 200) for shape in shapes])
+    assert sum(len(keys) for keys, _ in Layer(source).batches(bbox=NEW.bounds)) == 0
+    origins = pyogrio.read_dataframe(merge(source, 'b.fgb'))['origin']
+    assert sorted(origins) == ['accepted'] + ['given'] * len(shapes)
+
+
+@pytest.mark.parametrize('index', ['YES', 'NO'])
+def test_a_rejected_object_is_the_only_one_removed_from_flatgeobuf(monkeypatch, index):
+    monkeypatch.setattr(tables, 'BATCH_SIZE', 2)
+    shapes, origin = [*SHAPES, frame(MISSING).geometry[1]], ['given'] * 8 + ['accepted']
+    write('a.fgb', shapes, options={'SPATIAL_INDEX': index}, n=range(9), origin=origin)
+    assert [row['n'] for row in rows_of(merge('a.fgb', 'b.fgb'))] == [*range(8), None]
+
+
 def test_roads_that_are_lines_get_their_additions_once():
     lines = [
         shapely.LineString([(x + 1, y + 5), (x + 11, y + 5)])
@@ -285,6 +301,8 @@ def test_geoparquet_keeps_its_index_and_true_metadata(index, new, encoding):
     assert merged['centre'][:8].tolist() == rows['centre'].tolist()
     geo = json.loads(pq.read_schema('b.parquet').metadata[b'geo'])['columns']['geometry']
     assert (geo['bbox'], geo['geometry_types']) == (merged.total_bounds.tolist(), ['Polygon'])
+    # Readers that are not built on Arrow take the metadata from here.
+    assert json.loads(pq.read_metadata('b.parquet').metadata[b'geo'])['columns']['geometry'] == geo
     assert geopandas.read_parquet('b.parquet', bbox=NEW.bounds)['origin'].tolist() == ['accepted']
     aio2('drop', 'a.parquet', '--output', 'half.parquet')
     half = geopandas.read_parquet('half.parquet')

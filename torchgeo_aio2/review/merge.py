@@ -159,10 +159,8 @@ def _proposed_over_labels(rows: GeoDataFrame, georeferenced: bool) -> np.ndarray
     """
     result = np.zeros(len(rows), bool)
     for path, positions in rows.groupby('round').indices.items():
-        own, layer = (
-            rows.iloc[positions],
-            Layer(str(path), 'review file', 'labels', needs_crs=False),
-        )
+        own = rows.iloc[positions]
+        layer = Layer(str(path), 'review file', 'labels', needs_crs=False)
         labels = layer.outlines(own.geometry, ['source'] * (not georeferenced))
         result[positions] = covered(overlaps(own, labels, georeferenced), len(own))
     return result

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ SHAPEFILE = 'ESRI Shapefile'
 def read_header(path: str, name: str | None) -> Header:
     """Describe a layer."""
     # GeoJSON has no dates, and GDAL would respell the text that looks like one.
-    options = {'DATE_AS_STRING': 'YES'} if is_geojson(path) else {}
+    options = {'DATE_AS_STRING': 'YES'} if path.lower().endswith(('.geojson', '.json')) else {}
     forced = {'force_feature_count': True, 'force_total_bounds': True}
     info = pyogrio.read_info(path, name, **forced, **options)
     if info['driver'] == SHAPEFILE and info['encoding'] != 'UTF-8':  # It declares none.
@@ -40,12 +41,8 @@ def read_header(path: str, name: str | None) -> Header:
         info['total_bounds'],
         info['features'],
         options,
+        info['capabilities']['fast_spatial_filter'],
     )
-
-
-def is_geojson(path: str) -> bool:
-    """Say whether a file is named as GeoJSON is."""
-    return path.lower().endswith(('.geojson', '.json'))
 
 
 def read_batches(
@@ -72,7 +69,7 @@ def read_batches(
         **header.options,
     ) as (meta, reader):
         start = 0
-        for batch in _at_least_one(reader):
+        for batch in chain([pa.RecordBatch.from_pylist([], reader.schema)], reader):
             batch.validate(full=True)  # GDAL passes on text that is not UTF-8.
             table = pa.Table.from_batches([batch])
             keys = np.arange(start, start + len(table)) if by_position else table[0].to_numpy()
@@ -86,11 +83,6 @@ def read_batches(
                 if pa.types.is_dictionary(field.type):  # A coded domain: indices are values.
                     table = table.set_column(at, field.name, table[at].chunk(0).indices)
             yield keys, table
-
-
-def _at_least_one(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    yield pa.RecordBatch.from_pylist([], reader.schema)
-    yield from reader
 
 
 def linear_geometry(header: Header, keys: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Reading and writing GeoParquet in batches, with metadata that stays true."""
 
 import json
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -96,8 +98,12 @@ def read_batches(header: Header, columns: Sequence[str] | None, geometry: bool) 
 
 def _tables(file: pq.ParquetFile, names: list[str]) -> Iterator[pa.Table]:
     yield file.schema_arrow.empty_table().select(names)
-    for batch in file.iter_batches(BATCH_SIZE, columns=names):
-        yield pa.Table.from_batches([batch])
+    batches = file.iter_batches(BATCH_SIZE, columns=names, use_threads=False)
+    with ThreadPoolExecutor(1) as pool:  # The next batch is decoded while this one is in use.
+        ahead = pool.submit(next, batches, None)
+        while (batch := ahead.result()) is not None:
+            ahead = pool.submit(next, batches, None)
+            yield pa.Table.from_batches([batch])
 
 
 def _as_wkb(column: pa.ChunkedArray, encoding: str) -> pa.ChunkedArray:
@@ -131,32 +137,36 @@ def write(stream: Stream, path: Path, changes: Changes) -> None:
         path: The new file.
         changes: What the metadata that came with the features does not know of yet.
     """
-    schema = next(stream.tables()).schema
-    own = {'crs': stream.crs and stream.crs.to_json_dict()}
-    geo = _notes(schema, 'geo') or {
-        'version': '1.0.0',
-        'primary_column': stream.geometry,
-        'columns': {stream.geometry: own},
-    }
-    primary = geo['columns'][stream.geometry]
-    kinds, nullable = set(), set()
-    for table in stream.tables():
-        kinds |= wkb.kinds_of(table[stream.geometry])
-        nullable |= {name for name in schema.names if table[name].null_count}
-    if primary is own:
+    schema, kinds, nullable = next(stream.tables()).schema, set(), set()
+    with pq.ParquetWriter(path, schema, store_schema=False) as writer:
+        for table in filter(len, stream.tables()):
+            kinds |= wkb.kinds_of(table[stream.geometry])
+            nullable |= {name for name in schema.names if table[name].null_count}
+            writer.write_table(table)
+        # Metadata comes last in the file. Arrow's readers take it from the stored schema.
+        schema = _with_nullable_types(_with_geo(schema, stream, kinds, changes), nullable)
+        stored = b64encode(schema.serialize())
+        writer.add_key_value_metadata(schema.metadata | {b'ARROW:schema': stored})
+
+
+def _with_geo(schema: pa.Schema, stream: Stream, kinds: set[int], changes: Changes) -> pa.Schema:
+    if not (geo := _notes(schema, 'geo')):
         wkb.require_simple(kinds, 'GeoParquet')
+        columns = {stream.geometry: {'crs': stream.crs and stream.crs.to_json_dict()}}
+        geo = {'version': '1.0.0', 'primary_column': stream.geometry, 'columns': columns}
+    primary = geo['columns'][stream.geometry]
     names = sorted(wkb.SIMPLE[kind] for kind in kinds) if kinds <= wkb.SIMPLE.keys() else []
     primary |= {'encoding': 'WKB', 'geometry_types': names}  # None listed means any.
     if 'bbox' in primary:
         primary['bbox'] = changes.widen(primary['bbox'])
-    schema = _with_notes(schema, 'geo', geo)
-    if pandas := _notes(schema, 'pandas'):
-        # Told that such a column is a NumPy one, pandas would read it as rounded floats.
-        for column in (c for c in pandas['columns'] if c['field_name'] in nullable):
+    return _with_notes(schema, 'geo', geo)
+
+
+def _with_nullable_types(schema: pa.Schema, nullable: set[str]) -> pa.Schema:
+    """Keep pandas from reading NumPy's integers as rounded floats, now that some are null."""
+    pandas = _notes(schema, 'pandas')
+    for column in pandas.get('columns', ()):
+        if column['field_name'] in nullable and column['numpy_type'] == column['pandas_type']:
             kind = column['numpy_type'].replace('uint', 'UInt').replace('int', 'Int')
-            if column['numpy_type'] == column['pandas_type']:
-                column['numpy_type'] = 'boolean' if kind == 'bool' else kind
-        schema = _with_notes(schema, 'pandas', pandas)
-    with pq.ParquetWriter(path, schema) as writer:
-        for table in filter(len, stream.tables()):
-            writer.write_table(table)
+            column['numpy_type'] = 'boolean' if kind == 'bool' else kind
+    return _with_notes(schema, 'pandas', pandas) if pandas else schema

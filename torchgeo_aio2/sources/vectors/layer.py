@@ -76,10 +76,14 @@ class Layer:
         return f'{self.argument}: {self.path}'
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Turn the libraries' errors into a refusal."""
-        # FlatGeobuf's own Arrow reader returns a corrupt table after a null geometry (GDAL 3.12).
-        pyogrio.set_gdal_config_options({'OGR_FLATGEOBUF_STREAM_BASE_IMPL': 'YES'})
+    def reading(self, fast: bool = False) -> Iterator[None]:
+        """Turn the libraries' errors into a refusal.
+
+        Args:
+            fast: Whether to use FlatGeobuf's own Arrow reader. In GDAL 3.12 it returns a corrupt
+                table after a null geometry, and for a ``bbox`` that holds no feature.
+        """
+        pyogrio.set_gdal_config_options({'OGR_FLATGEOBUF_STREAM_BASE_IMPL': not fast})
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings('ignore', 'Measured|Non closed ring|Several features')
@@ -130,7 +134,7 @@ class Layer:
         else:
             batches = gdal.read_batches(header, columns, geometry, bbox, self.where)
         while True:
-            with self.reading():
+            with self.reading(fast=header.indexed and bbox is None):
                 batch = next(batches, None)
             if batch is None:
                 return

@@ -43,6 +43,7 @@ class Header:
         extent: The bounds, if they are known without reading it.
         count: The number of features.
         options: GDAL's options for reading it.
+        indexed: Whether it has a spatial index, which in FlatGeobuf rules out null geometries.
     """
 
     path: str
@@ -56,6 +57,7 @@ class Header:
     extent: tuple[float, ...] | None
     count: int
     options: dict[str, str] = field(default_factory=dict)
+    indexed: bool = False
 
 
 @dataclass(frozen=True)

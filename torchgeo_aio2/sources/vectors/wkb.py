@@ -40,7 +40,7 @@ def quick_bounds(column: pa.ChunkedArray) -> np.ndarray:
     """
     column = column.cast(pa.large_binary())
     sizes = pc.binary_length(column).fill_null(0).to_numpy()
-    bounds = np.full((len(column), 4), np.nan)
+    bounds = np.full((4, len(column)), np.nan)
     ring = struct.pack('<BII', 1, POLYGON, 1)
     for head in (ring, struct.pack('<BII', 1, MULTIPOLYGON, 1) + ring):
         start = len(head) + 4  # After the number of points.
@@ -50,8 +50,9 @@ def quick_bounds(column: pa.ChunkedArray) -> np.ndarray:
             data = pc.binary_slice(column.filter(own), start, sizes.max()).combine_chunks()
             xy = np.frombuffer(data.buffers()[2], '<f8', 2 * points[own].sum()).reshape(-1, 2)
             firsts = np.cumsum(points[own]) - points[own]
-            bounds[own] = np.hstack([f.reduceat(xy, firsts) for f in (np.minimum, np.maximum)])
-    return bounds
+            for side, extreme in enumerate([np.minimum, np.minimum, np.maximum, np.maximum]):
+                bounds[side][own] = extreme.reduceat(xy[:, side % 2], firsts)
+    return bounds.T
 
 
 def require_simple(kinds: Collection[int], format_name: str) -> None:
