@@ -97,7 +97,7 @@ def _write_review(path, count):
 
 def run(work, case):
     review, source = prepare(work, case)
-    peaks = {}
+    peaks, cpu = {}, {}
 
     def command(name, *arguments):
         with TemporaryDirectory(dir=work) as folder:
@@ -106,14 +106,15 @@ def run(work, case):
             _, status, usage = os.wait4(process.pid, 0)
         assert status == 0, f'{name} failed'
         peaks[name] = max(peaks.get(name, 0), usage.ru_maxrss / 2**20)
+        cpu[name] = usage.ru_utime + usage.ru_stime
 
     merge = [f'{sys.prefix}/bin/torchgeo-aio2', 'merge', review, '--labels', source, '--output']
     copy = [sys.executable, '-c', ARROW_COPY if case == 'parquet' else GDAL_COPY, source]
     times = race(
         {'merge': lambda: command('merge', *merge), 'copy': lambda: command('copy', *copy)}, 1
     )
+    cost = {n: f'{times[n]:.1f} s ({cpu[n]:.1f} s of CPU) and {peaks[n]:.2f} GB' for n in times}
     yield (
         f'Merge of {ADDITIONS:,} additions into {FEATURES[case]:,} features, {case}: '
-        f'{times["merge"]:.1f} s and {peaks["merge"]:.2f} GB; a plain copy takes '
-        f'{times["copy"]:.1f} s and {peaks["copy"]:.2f} GB; {times["merge"] / times["copy"]:.2f}×'
+        f'{cost["merge"]}; a plain copy takes {cost["copy"]}; {times["merge"] / times["copy"]:.2f}×'
     )
