@@ -5,6 +5,7 @@ import json
 import shutil
 import sqlite3
 import struct
+import zipfile
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -371,6 +372,48 @@ def test_awkward_attributes_go_through_export_and_merge(suffix, caplog):
     assert 'FIXME is now FIXME_given' in caplog.text
     properties = rows_of('b.geojson')[0]['properties']
     assert (properties['FIXME'], properties['sources']) == (BIG, sources[0])
+
+
+def test_a_geojson_property_named_id_goes_through_export_and_merge():
+    frame(MAPPED, id=[1, 1, 2, 3, 5, 8, 13, 21]).to_crs(4326).to_file('a.geojson')
+    save(FIRST, judge(export(town() | {'labels': 'a.geojson'}), ['accept']))
+    aio2('merge', FIRST, '--output', 'b.geojson')
+    ids = [row['properties'].get('id') for row in rows_of('b.geojson')]
+    assert ids == [1, 1, 2, 3, 5, 8, 13, 21, None]
+
+
+def test_a_zipped_geopackage():
+    with zipfile.ZipFile('a.gpkg.zip', 'w') as archive:
+        archive.write(write('a.gpkg', fid=range(10, 18)))
+    assert [row['fid'] for row in rows_of(merge('a.gpkg.zip', 'b.gpkg'))] == list(range(10, 19))
+
+
+def test_geoparquet_from_gdal_numbers_new_objects():
+    table = pq.read_table(write('a.parquet', SHAPES[:3], key=[5, 17, 100]))
+    table = table.replace_schema_metadata(table.schema.metadata | {'gdal:schema': '{"fid":"key"}'})
+    pq.write_table(table, 'a.parquet')
+    assert [row['key'] for row in rows_of(merge('a.parquet', 'b.parquet'))] == [5, 17, 100, 101]
+    pq.write_table(table.drop_columns('key'), 'c.parquet')  # The metadata still names it.
+    assert len(rows_of(merge('c.parquet', 'd.parquet'))) == 4
+
+
+@pytest.mark.skipif(int(pa.__version__.split('.')[0]) < 21, reason='It cannot write views.')
+def test_geoparquet_with_view_types_as_datafusion_writes_them():
+    shapes, origin = [*SHAPES, frame(MISSING).geometry[1]], ['given'] * 8 + ['accepted']
+    table = pq.read_table(write('a.parquet', shapes, name=list('abcdefghi'), origin=origin))
+    views = {'name': pa.string_view(), 'origin': pa.string_view(), 'geom': pa.binary_view()}
+    pq.write_table(table.cast(pa.schema(views, table.schema.metadata)), 'a.parquet')
+    *kept, new = rows_of(merge('a.parquet', 'b.parquet'))
+    assert kept == table.to_pylist()[:8] and shapely.from_wkb(new['geom']).intersects(NEW)
+
+
+def test_geoparquet_with_interleaved_coordinates_as_gdal_writes_them():
+    table = pa.table(frame(MAPPED).to_arrow(geometry_encoding='geoarrow', interleaved=True))
+    own = {'encoding': 'geoarrow.polygon', 'crs': frame([]).crs.to_json_dict()}
+    geo = {'version': '1.1.0', 'primary_column': 'geometry', 'columns': {'geometry': own}}
+    pq.write_table(table.replace_schema_metadata({'geo': json.dumps(geo)}), 'a.parquet')
+    merged = geopandas.read_parquet(merge('a.parquet', 'b.parquet'))
+    assert merged.geometry[:8].tolist() == list(SHAPES) and len(merged) == 9
 
 
 def test_the_encoding_of_a_shapefile():

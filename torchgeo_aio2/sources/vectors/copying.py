@@ -41,7 +41,7 @@ def copy_layer(layer: Layer, output: Path, changes: Changes) -> None:
         changes: The features to leave out and to add.
     """
     header, driver = layer.header, driver_for(output)
-    alike = driver == header.driver and layer.where is None
+    alike = driver == header.driver and layer.where is None and Path(header.path).is_file()
     with atomic(output) as partial:
         try:
             if alike and driver == 'GPKG' and database.takes(header, changes):

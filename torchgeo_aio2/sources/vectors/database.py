@@ -39,7 +39,12 @@ def _geometry_column(database: sqlite3.Connection, table: str) -> tuple[str, lis
 
 
 def takes(header: Header, changes: Changes) -> bool:
-    """Say whether a layer's own definition allows the changes; warn if it does not."""
+    """Say whether a layer's own definition allows the changes; warn if it does not.
+
+    Args:
+        header: A layer of a GeoPackage.
+        changes: The features to leave out and to add.
+    """
     with _open(header) as database:
         geometry, kinds = _geometry_column(database, header.name)
         query = (

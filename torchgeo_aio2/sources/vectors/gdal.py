@@ -20,7 +20,12 @@ SHAPEFILE = 'ESRI Shapefile'
 
 
 def read_header(path: str, name: str | None) -> Header:
-    """Describe a layer."""
+    """Describe a layer.
+
+    Args:
+        path: What GDAL is to open.
+        name: The layer, or None for the first.
+    """
     # GeoJSON has no dates, and GDAL would respell the text that looks like one.
     options = {'DATE_AS_STRING': 'YES'} if path.lower().endswith(('.geojson', '.json')) else {}
     forced = {'force_feature_count': True, 'force_total_bounds': True}
@@ -28,15 +33,15 @@ def read_header(path: str, name: str | None) -> Header:
     if info['driver'] == SHAPEFILE and info['encoding'] != 'UTF-8':  # It declares none.
         options = {'encoding': 'UTF-8'}
         info = pyogrio.read_info(path, name, **forced, **options)
-    fields = list(info['fields'])
+    fields, key = list(info['fields']), info['fid_column']
     return Header(
         path,
         info['driver'],
         info['layer_name'],
         fields,
-        free_name('geometry', [*fields, info['fid_column']]),
+        free_name('geometry', [*fields, key]),
         info['geometry_type'],
-        info['fid_column'] or None,
+        key if key and key not in fields else None,  # GeoJSON's property `id` is a field too.
         info['crs'],
         info['total_bounds'],
         info['features'],
@@ -52,7 +57,15 @@ def read_batches(
     bbox: tuple[float, ...] | None,
     where: str | None,
 ) -> Iterator[Batch]:
-    """Read a layer; :meth:`Layer.batches` describes the arguments."""
+    """Read a layer in batches, as :meth:`Layer.batches` does.
+
+    Args:
+        header: The layer.
+        columns: The attributes to read, or None for all.
+        geometry: Whether to read the geometry.
+        bbox: Features outside it may be left out.
+        where: A filter on the attributes, in GDAL's SQL.
+    """
     by_position = header.driver == 'GeoJSON'  # Its ids may repeat, or be missing.
     wanted = {name.lower() for name in columns or ()}  # GDAL cannot tell fixme from FIXME.
     with pyogrio.open_arrow(
@@ -86,12 +99,23 @@ def read_batches(
 
 
 def linear_geometry(header: Header, keys: np.ndarray) -> np.ndarray:
-    """Return some features' WKB with curves made into straight segments."""
+    """Return some features' WKB with curves made into straight segments.
+
+    Args:
+        header: The layer.
+        keys: GDAL's ids of the features.
+    """
     return pyogrio.raw.read(header.path, header.name, columns=[], fids=keys, **header.options)[2]
 
 
 def write(stream: Stream, path: Path, driver: str) -> None:
-    """Write a GeoPackage or FlatGeobuf file, or raise a ValueError if geometry would change."""
+    """Write a GeoPackage or FlatGeobuf file, or raise a ValueError if geometry would change.
+
+    Args:
+        stream: The features.
+        path: The new file.
+        driver: ``GPKG`` or ``FlatGeobuf``.
+    """
     schema = next(stream.tables()).schema
     # These hold their values if they fit GDAL's narrower types; otherwise they become text.
     narrowed = {f.name: kind for f in schema if (kind := _narrow_type(f.type))}
@@ -133,7 +157,14 @@ def write(stream: Stream, path: Path, driver: str) -> None:
 
 
 def write_geopackage_layer(frame: pd.DataFrame, path: Path, name: str, **options: object) -> None:
-    """Add a frame of our own to a GeoPackage 1.2, which old QGIS opens without a warning."""
+    """Add a frame of our own to a GeoPackage 1.2, which old QGIS opens without a warning.
+
+    Args:
+        frame: The rows, with or without geometry.
+        path: The file, which may exist.
+        name: The layer.
+        options: Passed to :func:`pyogrio.write_dataframe`.
+    """
     own = {'FID': free_name('fid', frame), 'GEOMETRY_NAME': free_name('geom', frame)}
     options |= {'dataset_options': {'VERSION': '1.2'}, 'layer_options': own}
     with quiet_writing():

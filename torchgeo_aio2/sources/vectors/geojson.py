@@ -34,7 +34,13 @@ def features(path: str) -> Iterator[dict[str, Any]]:
 
 
 def copy(header: Header, path: Path, changes: Changes) -> None:
-    """Copy a FeatureCollection's text, with changes."""
+    """Copy a FeatureCollection's text, with changes.
+
+    Args:
+        header: The layer.
+        path: The new file.
+        changes: The features to leave out and to add.
+    """
     removed, origin = set(changes.removed), changes.origin
     position, comma, ids, highest, id_type = 0, '', [], 0, None
     with path.open('w', encoding='utf-8', newline='') as file:
@@ -80,7 +86,12 @@ def _feature(id_: Any, properties: dict[str, Any], geometry: str) -> str:
 
 
 def write(stream: Stream, path: Path) -> None:
-    """Write features in longitude and latitude, or raise a ValueError if they would change more."""
+    """Write features in longitude and latitude, or raise a ValueError if they would change more.
+
+    Args:
+        stream: The features.
+        path: The new file.
+    """
     crs = stream.crs
     reproject = crs and not crs.is_engineering and not crs.equals(4326, ignore_axis_order=True)
     with path.open('w', encoding='utf-8') as file:
@@ -172,12 +183,12 @@ def _type_name(value: Any) -> str:
 
 
 def _field(name: str | None, types: set[str], otherwise: pa.Field) -> pa.Field:
-    for holdout, kind in (
+    for allowed, kind in (
         ({'str'}, pa.string()),
         ({'bool'}, pa.bool_()),
         ({'int', 'long'}, pa.int64()),
         ({'int', 'float'}, pa.float64()),
     ):
-        if types - {'NoneType'} <= holdout:
+        if types - {'NoneType'} <= allowed:
             return pa.field(name, kind)
     return otherwise

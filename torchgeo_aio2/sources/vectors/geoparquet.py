@@ -19,6 +19,8 @@ from .tables import BATCH_SIZE, EXTENSION, Batch, Changes, Header, Stream, decod
 
 DRIVER = 'Parquet'
 CORNERS = ('xmin', 'ymin', 'xmax', 'ymax')
+#: Arrow cannot filter columns of views. Parquet stores them as it does these types.
+_FOR_VIEWS = {'string_view': pa.string(), 'binary_view': pa.binary()}
 
 
 def _notes(schema: pa.Schema, key: str) -> dict[str, Any]:
@@ -42,10 +44,12 @@ def _covering(schema: pa.Schema) -> dict[str, list[str]]:
 def read_header(path: str) -> Header:
     """Describe a file."""
     schema = pq.read_schema(path)
+    indexed = _with_stored_index(schema)
     if not (primary := _primary(schema)):
         raise ValueError('it is Parquet with no geometry')
     geometry, crs = _notes(schema, 'geo')['primary_column'], primary.get('crs', 'OGC:CRS84')
-    index = _notes(_with_stored_index(schema), 'pandas').get('index_columns') or [None]
+    index = _notes(indexed, 'pandas').get('index_columns')
+    id_ = index[-1] if index else _notes(schema, 'gdal:schema').get('fid')
     bbox = primary.get('bbox')
     return Header(
         path,
@@ -54,7 +58,7 @@ def read_header(path: str) -> Header:
         [name for name in schema.names if name != geometry],
         geometry,
         'Unknown',
-        index[-1],
+        id_ if id_ in indexed.names else None,
         crs and CRS.from_user_input(crs),
         tuple(np.reshape(bbox, (2, -1))[:, :2].ravel()) if bbox else None,
         pq.read_metadata(path).num_rows,
@@ -77,7 +81,13 @@ def _with_stored_index(schema: pa.Schema) -> pa.Schema:
 
 
 def read_batches(header: Header, columns: Sequence[str] | None, geometry: bool) -> Iterator[Batch]:
-    """Read a file; :meth:`Layer.batches` describes the arguments."""
+    """Read a file in batches, as :meth:`Layer.batches` does.
+
+    Args:
+        header: The file.
+        columns: The attributes to read, or None for all.
+        geometry: Whether to read the geometry.
+    """
     with pq.ParquetFile(header.path, buffer_size=1 << 20, pre_buffer=False) as file:
         stored = file.schema_arrow
         wanted = [*(header.fields if columns is None else columns), *[header.geometry] * geometry]
@@ -97,27 +107,34 @@ def read_batches(header: Header, columns: Sequence[str] | None, geometry: bool) 
 
 
 def _tables(file: pq.ParquetFile, names: list[str]) -> Iterator[pa.Table]:
-    yield file.schema_arrow.empty_table().select(names)
+    fields = map(file.schema_arrow.field, names)
+    schema = pa.schema(f.with_type(_FOR_VIEWS.get(str(f.type), f.type)) for f in fields)
+    yield schema.empty_table()
     batches = file.iter_batches(BATCH_SIZE, columns=names, use_threads=False)
     with ThreadPoolExecutor(1) as pool:  # The next batch is decoded while this one is in use.
         ahead = pool.submit(next, batches, None)
         while (batch := ahead.result()) is not None:
             ahead = pool.submit(next, batches, None)
-            yield pa.Table.from_batches([batch])
+            yield pa.Table.from_batches([batch]).cast(schema)
 
 
 def _as_wkb(column: pa.ChunkedArray, encoding: str) -> pa.ChunkedArray:
     column = decoded(column)
     if encoding == 'WKB':
         return column
-    field = pa.field('geometry', column.type, metadata={EXTENSION: f'geoarrow.{encoding}'})
-    table = pa.table([column], pa.schema([field]))
+    notes = {EXTENSION: 'geoarrow.' + encoding.removeprefix('geoarrow.')}
+    table = pa.table([column], pa.schema([pa.field('geometry', column.type, metadata=notes)]))
     shapes = GeoDataFrame.from_arrow(table).geometry.to_numpy() if len(table) else []
     return pa.chunked_array([shapely.to_wkb(shapes, flavor='iso').tolist()], pa.binary())
 
 
 def covering_values(schema: pa.Schema, shapes: list[bytes]) -> dict[str, list[dict[str, float]]]:
-    """Return the boxes of new features, if the file has them: readers filter by those."""
+    """Return the boxes of new features, if the file has them: readers filter by those.
+
+    Args:
+        schema: The file's columns and metadata.
+        shapes: The WKB of the new features.
+    """
     if not (paths := _covering(schema)):
         return {}
     name = paths['xmin'][0]

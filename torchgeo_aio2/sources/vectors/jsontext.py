@@ -82,7 +82,13 @@ def pieces(path: str) -> Iterator[Piece]:
 
 
 def with_member(text: str, names: list[str], value: str) -> str:
-    """Set a member of an object, or of an object within it, and leave all other text alone."""
+    """Set a member of an object, or of an object within it, and leave all other text alone.
+
+    Args:
+        text: A JSON object, as written.
+        names: The path to the member, from the outermost name.
+        value: Its new value, as JSON text.
+    """
     name, *inner = names
     at = 0
     while member := _NAME.match(text, at):

@@ -1,4 +1,4 @@
-"""Labels that come as polygons, painted on the imagery's grid."""
+"""Labels that come as polygons, rasterized on the imagery's pixels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +23,13 @@ from .origins import origin_field, withdrawn
 def read_polygons(
     layer: Layer, mosaics: Sequence[Mosaic], columns: list[str] | None
 ) -> GeoDataFrame:
-    """Read a layer's repaired polygons near the imagery, in the first grid's CRS."""
+    """Read a layer's repaired polygons near the imagery, in the first mosaic's CRS.
+
+    Args:
+        layer: The vector layer.
+        mosaics: The imagery.
+        columns: The attributes to read, or None for all.
+    """
     if not mosaics[0].georeferenced:
         raise InputError(
             f'{mosaics[0].name} has no georeference, so {layer} cannot be laid over it. '
@@ -33,7 +39,13 @@ def read_polygons(
 
 
 def require_overlap(layer: Layer, frame: GeoDataFrame, mosaics: Sequence[Mosaic]) -> None:
-    """Refuse polygons of which none lies on the imagery."""
+    """Refuse polygons of which none lies on the imagery.
+
+    Args:
+        layer: The layer that they came from, for the message.
+        frame: The polygons, in the first mosaic's CRS.
+        mosaics: The imagery.
+    """
     files = file_outlines(mosaics, mosaics[0]).geometry
     tree, polygons = shapely.STRtree(files), frame.geometry.to_numpy()
     chunks = (polygons[start : start + 1000] for start in range(0, len(polygons), 1000))
@@ -42,7 +54,7 @@ def require_overlap(layer: Layer, frame: GeoDataFrame, mosaics: Sequence[Mosaic]
 
 
 class VectorLabels(LabelSource):
-    """The polygons of a set of grids."""
+    """A vector layer's polygons, as the labels of some mosaics."""
 
     shapes: PolygonIndex
 
@@ -62,7 +74,7 @@ class VectorLabels(LabelSource):
             mosaics: The imagery.
             classes: The user's list or map.
             class_field: The attribute that holds the classes.
-            background: Whether ground with no polygon is class 0.
+            background: Whether pixels under no polygon are class 0.
             decided: Verdicts; what a merge added to the layer is no label once it is rejected.
         """
         self.layer, self.mosaics, self.classes = layer, mosaics, classes
@@ -110,11 +122,16 @@ class VectorLabels(LabelSource):
         return PolygonIndex(GeoDataFrame(geometry=widened, crs=self.frame.crs))
 
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        """Return the classes of a window; ground with no polygon is unmapped."""
+        """Return the classes of a window; pixels under no polygon are unmapped."""
         return self.shapes.rasterize(mosaic, box, UNMAPPED)
 
     def read_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        """Return the id of the feature that :meth:`read` takes each pixel from, or -1."""
+        """Return the id of the feature that :meth:`read` takes each pixel from, or -1.
+
+        Args:
+            mosaic: The imagery.
+            box: A window of it, in pixels.
+        """
         return self.shapes.rasterize_ids(mosaic, box)
 
     def features(self) -> GeoDataFrame:

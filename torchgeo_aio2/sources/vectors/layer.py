@@ -43,7 +43,12 @@ def is_vector(path: object) -> bool:
 
 
 def parse_crs(text: str | int, argument: str) -> CRS:
-    """Read a CRS that a user typed."""
+    """Read a CRS that a user typed.
+
+    Args:
+        text: An EPSG code, WKT or anything else that pyproj takes.
+        argument: The setting that gave it, for messages.
+    """
     try:
         return CRS.from_user_input(text)
     except CRSError as error:
@@ -200,7 +205,12 @@ class Layer:
             return shapely.from_wkb(column.to_numpy(), on_invalid='fix')
 
     def outlines(self, near: GeoSeries, columns: list[str]) -> GeoDataFrame:
-        """Return the ground that each feature near some shapes covers, in the CRS of those."""
+        """Return the features near some shapes as valid 2-D polygons, with lines widened.
+
+        Args:
+            near: The shapes. The result is in their CRS.
+            columns: The attributes to read.
+        """
         if near.empty:
             return GeoDataFrame(columns=columns, geometry=[], crs=near.crs)
         frame = self.read([near], columns)
@@ -245,7 +255,12 @@ class Layer:
     def polygons(
         self, near: Sequence[GeoSeries] = (), columns: list[str] | None = None
     ) -> GeoDataFrame:
-        """Read as :meth:`read` does, and keep valid 2-D polygons; ``attrs`` counts the repairs."""
+        """Read as :meth:`read` does, and keep valid 2-D polygons; ``attrs`` counts the repairs.
+
+        Args:
+            near: If given, some outlines. Features far from all of them are left out.
+            columns: The attributes to read; default all.
+        """
         frame = self.read(near, columns)
         shapes = frame.geometry.to_numpy().copy()
         counts: Counter[str] = Counter({'away from the imagery': self.header.count - len(frame)})

@@ -9,7 +9,12 @@ from pyproj import CRS
 
 
 def boxes_of(near: Sequence[GeoSeries], crs: CRS | None) -> np.ndarray:
-    """Return the bounding boxes of outlines, in a CRS."""
+    """Return the bounding boxes of outlines, as polygons.
+
+    Args:
+        near: The outlines; each series has a CRS of its own.
+        crs: The CRS of the result.
+    """
     local = [part.to_crs(crs) if part.crs and crs else part for part in near]
     bounds = np.concatenate([part.bounds.to_numpy() for part in local])
     return shapely.box(*bounds[np.isfinite(bounds).all(1)].T)

@@ -114,7 +114,13 @@ class Changes:
 
 
 def free_name(name: str, taken: Iterable[str], suffix: str = '_1') -> str:
-    """Lengthen a name until it differs from all others by more than letter case."""
+    """Lengthen a name until it differs from all others by more than letter case.
+
+    Args:
+        name: The preferred name.
+        taken: The names in use.
+        suffix: What to append, as often as needed.
+    """
     lower = {other.lower() for other in taken}
     while name.lower() in lower:
         name += suffix
@@ -122,7 +128,12 @@ def free_name(name: str, taken: Iterable[str], suffix: str = '_1') -> str:
 
 
 def free_names(names: Iterable[str], reserved: Iterable[str] = ()) -> dict[str, str]:
-    """Rename the attributes that clash with our fields or each other, in any letter case."""
+    """Rename the attributes that clash with our fields or each other, in any letter case.
+
+    Args:
+        names: The attributes' names; of two that clash, the first is kept.
+        reserved: The names of our own fields.
+    """
     free: dict[str, str] = {}
     for name in names:
         free[name] = free_name(name, [*reserved, *free.values()], '_given')

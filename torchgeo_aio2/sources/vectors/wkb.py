@@ -56,13 +56,22 @@ def quick_bounds(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def require_simple(kinds: Collection[int], format_name: str) -> None:
-    """Raise a ValueError for geometry that a format would have to change."""
+    """Raise a ValueError for geometry that a format would have to change.
+
+    Args:
+        kinds: The kinds that are to be written.
+        format_name: The format, for the message.
+    """
     if set(kinds) - SIMPLE.keys():
         raise ValueError(f'{format_name} holds no curves or M values')
 
 
 def encode_like(polygons: np.ndarray, kinds: Collection[int]) -> tuple[list[bytes], np.ndarray]:
     """Encode polygons so that a layer of these kinds stays valid; Z and M are 0.
+
+    Args:
+        polygons: 2-D polygons or multipolygons.
+        kinds: The kinds that the layer has.
 
     Returns:
         The WKB, and the position in *polygons* of each: a layer of single parts gets one a part.
