@@ -44,13 +44,12 @@ def _covering(schema: pa.Schema) -> dict[str, list[str]]:
 def read_header(path: str) -> Header:
     """Describe a file."""
     schema = pq.read_schema(path)
-    indexed = _with_stored_index(schema)
     if not (primary := _primary(schema)):
         raise ValueError('it is Parquet with no geometry')
     geometry, crs = _notes(schema, 'geo')['primary_column'], primary.get('crs', 'OGC:CRS84')
+    indexed, bbox = _with_stored_index(schema), primary.get('bbox')
     index = _notes(indexed, 'pandas').get('index_columns')
     id_ = index[-1] if index else _notes(schema, 'gdal:schema').get('fid')
-    bbox = primary.get('bbox')
     return Header(
         path,
         DRIVER,
@@ -97,6 +96,9 @@ def read_batches(header: Header, columns: Sequence[str] | None, geometry: bool) 
         for table in _tables(file, names):
             keys = np.arange(start, start + len(table))
             start += len(table)
+            for at, field in enumerate(table.schema):
+                if plain := _FOR_VIEWS.get(str(field.type)):
+                    table = table.set_column(at, field.with_type(plain), table[at].cast(plain))
             if geometry:
                 shapes = _as_wkb(table[header.geometry], encoding)
                 table = table.set_column(names.index(header.geometry), header.geometry, shapes)
@@ -107,15 +109,13 @@ def read_batches(header: Header, columns: Sequence[str] | None, geometry: bool) 
 
 
 def _tables(file: pq.ParquetFile, names: list[str]) -> Iterator[pa.Table]:
-    fields = map(file.schema_arrow.field, names)
-    schema = pa.schema(f.with_type(_FOR_VIEWS.get(str(f.type), f.type)) for f in fields)
-    yield schema.empty_table()
+    yield file.schema_arrow.empty_table().select(names)
     batches = file.iter_batches(BATCH_SIZE, columns=names, use_threads=False)
     with ThreadPoolExecutor(1) as pool:  # The next batch is decoded while this one is in use.
         ahead = pool.submit(next, batches, None)
         while (batch := ahead.result()) is not None:
             ahead = pool.submit(next, batches, None)
-            yield pa.Table.from_batches([batch]).cast(schema)
+            yield pa.Table.from_batches([batch])
 
 
 def _as_wkb(column: pa.ChunkedArray, encoding: str) -> pa.ChunkedArray:
@@ -162,8 +162,8 @@ def write(stream: Stream, path: Path, changes: Changes) -> None:
             writer.write_table(table)
         # Metadata comes last in the file. Arrow's readers take it from the stored schema.
         schema = _with_nullable_types(_with_geo(schema, stream, kinds, changes), nullable)
-        stored = b64encode(schema.serialize())
-        writer.add_key_value_metadata(schema.metadata | {b'ARROW:schema': stored})
+        stored = {b'ARROW:schema': b64encode(schema.serialize())}
+        writer.add_key_value_metadata(schema.metadata | stored)
 
 
 def _with_geo(schema: pa.Schema, stream: Stream, kinds: set[int], changes: Changes) -> pa.Schema:
