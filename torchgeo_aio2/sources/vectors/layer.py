@@ -134,6 +134,9 @@ class Layer:
                 f'{self} has no field {column!r}. Set class_field to one of: '
                 f'{listing(header.fields)}.'
             )
+        if bbox and header.extent:  # For most of a layer, a scan is quicker than its index.
+            own, whole = shapely.box(*bbox), shapely.box(*header.extent)
+            bbox = bbox if whole and (own & whole).area < whole.area / 2 else None
         if header.driver == geoparquet.DRIVER:
             batches = geoparquet.read_batches(header, columns, geometry)
         else:
@@ -172,9 +175,8 @@ class Layer:
         region = Region.around(near, crs, header.extent)
         parts = []
         for keys, table in self.batches(columns, bbox=region.bounds if region else None):
-            near_by = region.may_meet(self._bounds(keys, table)) if region else None
-            table = table.add_column(0, '', [keys])
-            parts.append(table if near_by is None else table.filter(near_by))
+            rows = table.add_column(0, '', [keys])
+            parts.append(rows.filter(region.may_meet(self._bounds(keys, rows))) if region else rows)
         table = pa.concat_tables(parts)
         keys, table = table[0].to_numpy(), table.remove_column(0)
         shapes = self._shapes(keys, table[header.geometry])

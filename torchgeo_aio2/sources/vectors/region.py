@@ -62,8 +62,9 @@ class Region:
 
     def may_meet(self, bounds: np.ndarray) -> np.ndarray:
         """Quickly rule out most of the ``(N, 4)`` bounds that meet no box."""
-        (x0, y0, x1, y1), sums = (self._cells(bounds) - [1, 1, 0, 0]).T, self._sums
-        return sums[x1, y1] - sums[x0, y1] - sums[x1, y0] + sums[x0, y0] > 0
+        x0, y0, x1, y1 = (self._cells(bounds) - [1, 1, 0, 0]).T
+        x0, x1, at = x0 * len(self._sums), x1 * len(self._sums), self._sums.take
+        return at(x1 + y1) - at(x0 + y1) - at(x1 + y0) + at(x0 + y0) > 0
 
     def meets(self, shapes: np.ndarray) -> np.ndarray:
         """Return the positions of the shapes whose bounds meet a box."""
