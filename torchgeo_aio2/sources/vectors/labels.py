@@ -146,3 +146,4 @@ class VectorLabels(LabelSource):
 
     def check_exportable(self) -> None:
         check_readable(self.layer)
+        self.features()
