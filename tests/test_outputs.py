@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import rasterio
 from affine import Affine
+from lightning.pytorch.callbacks import BasePredictionWriter
 from pyproj import CRS
 
 from tests.making import (
@@ -162,3 +163,19 @@ def test_every_mosaic_gets_a_corrected_mask_of_its_own():
     export({'images': 'images', 'labels': vector('a.gpkg')}, {'corrected_mask': True})
     masks = [pixels(path) == 1 for path in Path('review/corrections.masks').iterdir()]
     assert sorted(mask.sum() for mask in masks) == [120 * n for n in (14, 15, 16)]
+
+
+class Writer(BasePredictionWriter):
+    def __init__(self):
+        super().__init__()
+
+    def write_on_batch_end(self, trainer, task, prediction, *_):
+        with Path('windows.txt').open('a') as file:
+            file.writelines(f'{window}\n' for window in prediction['window'].tolist())
+
+
+def test_a_prediction_writer_of_the_users_own_gets_every_patch():
+    torchgeo('fit', *config(task=PERFECT))
+    writer = f'--trainer.callbacks+={__name__}.Writer'
+    torchgeo('predict', *config(task=PERFECT), writer, '--ckpt_path', last_checkpoint())
+    assert len(set(Path('windows.txt').read_text().splitlines())) == 9

@@ -97,11 +97,3 @@ def test_no_other_module_uses_a_private_part():
     )
     files = Path(torchgeo_aio2.__file__).parent.rglob('*.py')
     assert [p.name for p in files if private.search(p.read_text())] == ['lightning_internals.py']
-
-
-def test_the_prediction_loop_is_skipped():
-    trainer, task = Trainer(**QUIET), Line()
-    trainer.predict(task, DataLoader([0]))
-    internals.skip_prediction_loop(trainer)
-    trainer.predict(task, DataLoader([0]))
-    assert len(task.seen) == 1

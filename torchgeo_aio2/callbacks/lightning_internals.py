@@ -55,8 +55,3 @@ def allow_unused_parameters(trainer: Trainer) -> None:
 def returns_predictions(trainer: Trainer) -> bool:
     """Say whether the caller of ``Trainer.predict`` has asked for the batches' predictions."""
     return trainer.predict_loop.return_predictions
-
-
-def skip_prediction_loop(trainer: Trainer) -> None:
-    """Have ``Trainer.predict`` run no batch, even if it has run some before."""
-    trainer.limit_predict_batches, trainer.predict_loop.max_batches = 0, []

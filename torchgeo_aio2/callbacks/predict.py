@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import BasePredictionWriter
 
 from ..errors import listing
 from ..files import local_path
 from ..inference.rasters import write_predictions
-from .lightning_internals import returns_predictions, skip_prediction_loop
-from .trainers import check_overlap, config_saver, run_folder, window_for
+from .lightning_internals import returns_predictions
+from .trainers import check_overlap, config_saver, find_callback, run_folder, window_for
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +30,18 @@ class WritePredictions(Callback):
         self.overlap = check_overlap(overlap)
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
-        """Skip Lightning's own loop over patches if nobody would receive its results."""
+        """Cut Lightning's own loop over patches short if nobody would receive its results."""
         self._limit = trainer.limit_predict_batches
         self._rasters_only = config_saver(trainer) is not None or not returns_predictions(trainer)
-        if stage == 'predict' and self._rasters_only:
-            skip_prediction_loop(trainer)
+        writer = find_callback(trainer, BasePredictionWriter)
+        if stage == 'predict' and self._rasters_only and writer is None:
+            trainer.limit_predict_batches = 1  # With 0 it would call no hook.
+            if config_saver(trainer) and trainer.progress_bar_callback:
+                trainer.progress_bar_callback.disable()
 
-    def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
+    def on_predict_start(self, trainer: Trainer, module: Any) -> None:
         trainer.limit_predict_batches = self._limit
-        for domain, task in module.parts.items() if stage == 'predict' else ():
+        for domain, task in module.parts.items():
             if self._rasters_only or task.data.has_scenes:
                 folder = Path(self.output_dir or run_folder(trainer) / 'predictions', domain)
                 window = window_for(trainer, task.to_predictor(), task.data, self.overlap)
