@@ -173,18 +173,16 @@ class CandidateExtractor:
         row, label = overlapping(frame, self.given, self.first.georeferenced)
         same = frame[CLASS_INDEX].to_numpy()[row] == self.given[CLASS_INDEX].to_numpy()[label]
         row, label = row[same], label[same]
-        while len(row):  # One label for each addition at a time.
-            rows, first = np.unique(row, return_index=True)
-            polygons[rows] = shapely.difference(polygons[rows], polygonal(given[label[first]]))
-            row, label = np.delete(row, first), np.delete(label, first)
+        # All at once: one by one, an addition that spans a town would be rebuilt for each house.
+        for i, pairs in pd.Series(row).groupby(row).indices.items():
+            polygons[i] = polygons[i].difference(shapely.union_all(polygonal(given[label[pairs]])))
         return polygonal(polygons)
 
     def _score(self, frame: GeoDataFrame) -> pd.Series:
         """Mean probability, lowered for an object that is unusually small or lies along a label."""
         pixels = frame['pixels']
-        size = (pixels / (tuning.SMALL_SHARE * min(self.typical, tuning.FULL_SCORE_PIXELS))).clip(
-            upper=1
-        )
+        usual = min(self.typical, tuning.FULL_SCORE_PIXELS)
+        size = (pixels / (tuning.SMALL_SHARE * usual)).clip(upper=1)
         score = frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels)
         return score.clip(0, 1).round(6)
 
