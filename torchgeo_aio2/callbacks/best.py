@@ -10,9 +10,9 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch import Tensor
 
-from ..files import staging
-from ..models.checkpoints import DATA, load_checkpoint
+from ..models.checkpoints import DATA, atomic_checkpoint, load_checkpoint
 from ..tuning import BEST_TOLERANCE
+from .trainers import validates
 
 SCORE = 'val_score'
 #: After a change of any of these, earlier scores cannot be compared with later ones.
@@ -35,7 +35,7 @@ class BestCheckpoint(ModelCheckpoint):
 
     def on_train_start(self, trainer: Any, task: LightningModule) -> None:
         super().on_train_start(trainer, task)
-        if not trainer.enable_validation or not any(trainer.num_val_batches):
+        if not validates(trainer):
             trainer.callbacks = [other for other in trainer.callbacks if other is not self]
 
     def check_monitor_top_k(self, trainer: Trainer, current: Tensor | None = None) -> bool:
@@ -64,8 +64,8 @@ class BestCheckpoint(ModelCheckpoint):
         if step <= checkpoint['global_step']:
             own = Path(str(self.dirpath), earlier.name)
             if trainer.is_global_zero and not own.exists():
-                with staging(own.parent) as folder:  # Under a name that no *.ckpt search finds.
-                    Path(shutil.copyfile(earlier, folder / 'unfinished')).replace(own)
+                with atomic_checkpoint(own) as partial:
+                    shutil.copyfile(earlier, partial)
             trainer.strategy.barrier()
             if filecmp.cmp(earlier, own, shallow=False):
                 self.best_model_path = self.kth_best_model_path = str(own)

@@ -1,6 +1,5 @@
 """The callback with which a resumed run continues as one that never stopped."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..models.checkpoints import KEY, AtomicCheckpointIO
 from .best import RESCORING, restart_best_checkpoints, restart_early_stopping
 from .lightning_internals import finish_epoch, reopen_training_loader
 from .optimizer_state import OptimizerSetup
+from .trainers import epoch_limit
 
 #: Settings that an export follows with no further training.
 EXPORT_SETTINGS = {'o2c_threshold', 'classes_to_correct', 'background_class', 'conflict_resolution'}
@@ -54,7 +54,7 @@ class ExactResume(Callback):
             restart_early_stopping(trainer)
         changes = {*task.changes, *self.optimizer.apply_to(checkpoint)} - EXPORT_SETTINGS
         done = finish_epoch(checkpoint)
-        limit = math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs
+        limit = epoch_limit(trainer)
         finished = done >= limit or 0 <= trainer.max_steps <= checkpoint['global_step']
         if done > limit or (finished and changes):
             cause = f' from the change of {listing(sorted(changes))}' if changes else ''

@@ -38,9 +38,19 @@ def is_trial(trainer: Trainer) -> bool:
     return bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
 
 
+def validates(trainer: Trainer) -> bool:
+    """Say whether a run whose training has started has any validation batch."""
+    return trainer.enable_validation and any(trainer.num_val_batches)
+
+
+def epoch_limit(trainer: Trainer) -> float:
+    """Return ``max_epochs``, or infinity if there is none."""
+    return math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs
+
+
 def budget(trainer: Trainer) -> float:
     """Return the number of epochs that the run has; it may be infinite."""
-    limits = [math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs]
+    limits = [epoch_limit(trainer)]
     if trainer.max_steps != -1:
         limits.append(max(1, math.ceil(trainer.max_steps / steps_per_epoch(trainer))))
     return min(limits)

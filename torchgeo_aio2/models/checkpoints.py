@@ -1,6 +1,7 @@
 """The checkpoint format, and saving that a kill or a full disk cannot spoil."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -20,6 +21,8 @@ FORMAT_VERSION = 1
 KEY = 'torchgeo_aio2'
 #: Stands for the imagery, labels and verdicts among the things that differ from a checkpoint's.
 DATA = 'the data'
+#: The arguments that are taken from the data or the checkpoint if they are None.
+SIZES = ('in_channels', 'num_classes')
 
 
 def own_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +66,7 @@ def task_arguments(checkpoint: dict[str, Any], domain: str = '') -> dict[str, An
     own, arguments = own_state(checkpoint), checkpoint['hyper_parameters']
     if domain:
         arguments = (arguments['shared'] or {}) | (arguments['domains'][domain] or {})
-    sizes = {name: own['data'][domain][name] for name in ('in_channels', 'num_classes')}
+    sizes = {name: own['data'][domain][name] for name in SIZES}
     return arguments | own.get('settings', {}) | sizes
 
 
@@ -106,7 +109,7 @@ def save_for_torchgeo(
         mean: Each band's mean, ``(C,)``.
         std: Each band's deviation.
     """
-    names = ('model', 'backbone', 'task', 'num_filters', 'in_channels', 'num_classes')
+    names = ('model', 'backbone', 'task', 'num_filters', *SIZES)
     checkpoint = {
         'state_dict': network.state_dict(prefix='model.'),
         'hyper_parameters': {name: arguments[name] for name in names},
@@ -115,6 +118,14 @@ def save_for_torchgeo(
         'band_std': std,
     }
     AtomicCheckpointIO().save_checkpoint(move_data_to_device(checkpoint, 'cpu'), path)
+
+
+@contextmanager
+def atomic_checkpoint(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that no ``*.ckpt`` search finds, and rename it on success."""
+    with staging(path.parent) as folder:
+        yield folder / 'unfinished'
+        (folder / 'unfinished').replace(path)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -129,7 +140,5 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         if '://' in str(path):
             return super().save_checkpoint(checkpoint, path, storage_options)
-        with staging(Path(path).parent) as folder:  # Under a name that no *.ckpt search finds.
-            with (folder / 'unfinished').open('wb') as file:
-                torch.save(checkpoint, file)
-            (folder / 'unfinished').replace(path)
+        with atomic_checkpoint(Path(path)) as partial, partial.open('wb') as file:
+            torch.save(checkpoint, file)

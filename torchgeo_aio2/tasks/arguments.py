@@ -8,9 +8,7 @@ from lightning import LightningModule, Trainer
 
 from ..callbacks.trainers import config_saver
 from ..errors import InputError
-
-#: The arguments that are taken from the data or the checkpoint if they are None.
-SIZES = ('in_channels', 'num_classes')
+from ..models.checkpoints import SIZES
 
 
 def resumes(trainer: Trainer) -> bool:

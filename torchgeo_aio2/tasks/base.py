@@ -13,20 +13,20 @@ from torchgeo.datasets.utils import Sample
 from torchgeo.tasks import SemanticSegmentation
 from torchvision.models._api import WeightsEnum
 
-from ..callbacks.trainers import progress
+from ..callbacks.trainers import progress, validates
 from ..data.adapters import Data, adapt, request_samples
 from ..data.profile import DataProfile
 from ..errors import InputError
 from ..methods.cct.features import with_features
 from ..methods.cct.unlabelled import CCTSettings, UnlabelledLoss
 from ..methods.losses import LossName, SegmentationLoss, probabilities
-from ..models.checkpoints import DATA, class_table, save_for_torchgeo
+from ..models.checkpoints import DATA, SIZES, class_table, save_for_torchgeo
 from ..models.networks import CLASSES, band_values, make_network, normalise, split_outputs
 from ..models.predictor import Predictor
 from ..models.weights import find_weights, load_weights, normalisation_for
 from ..sources import IGNORE
 from . import checks, hooks
-from .arguments import SIZES, resumes
+from .arguments import resumes
 from .metrics import Scores
 from .pictures import log_picture
 
@@ -376,8 +376,7 @@ class BaseSegmentation(SemanticSegmentation):
             self.trainer.progress_bar_metrics[f'{self.log_prefix}train_loss'] = loss.item()
 
     def on_train_start(self) -> None:
-        validates = self.trainer.enable_validation and any(self.trainer.num_val_batches)
-        if self.hparams['patience'] is not None and not validates:
+        if self.hparams['patience'] is not None and not validates(self.trainer):
             raise InputError('patience needs validation data. Give some, or leave patience out.')
 
     def on_train_epoch_end(self) -> None:
