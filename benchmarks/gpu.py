@@ -134,8 +134,8 @@ def count_synchronisations():
     def targets():
         raised = calibration(scores, labels, rule.classes)
         missed = missed_objects(labels, raised, rule, certain=evidence(labels, raised, rule))
-        pseudo_labels.target(labels, missed, rule, evidence.correction_weights)
-        pseudo_labels.weight(labels, raised, missed, rule, evidence.correction_weights)
+        pseudo_labels.target(labels, missed, rule, evidence.correction_weights())
+        pseudo_labels.weight(labels, raised, missed, rule, evidence.correction_weights())
 
     parts = {
         'teacher update': pair.update,

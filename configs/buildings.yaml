@@ -1,6 +1,7 @@
 # Your own imagery, and a building layer from which many buildings are missing.
+# `torchgeo-aio2 repair` starts from these settings.
 trainer:
-  max_epochs: 60
+  max_epochs: 40
   default_root_dir: runs/buildings
   log_every_n_steps: 10
   callbacks:
@@ -8,13 +9,15 @@ trainer:
       init_args: {output_dir: runs/buildings/review}
 model:
   class_path: torchgeo_aio2.AIO2Segmentation
-  init_args: {model: unet, backbone: resnet18, task: binary}
+  init_args: {model: compact, task: binary, lr: 0.002}
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:
     images: imagery/             # a file, folder, glob or list
     labels: osm_buildings.gpkg   # a vector file, or a folder of masks
-    patch_size: 256
-    batch_size: 16
-    num_workers: 4               # processes that read patches; 0 without a GPU
+    resolution: auto             # or metres a pixel
+    patch_size: auto
+    batch_size: auto
+    length: auto                 # patches in an epoch
+    num_workers: auto
     # reviews: [runs/buildings/review/corrections.gpkg]   # verdicts of earlier rounds

@@ -23,6 +23,8 @@ ACCELERATOR = os.environ.get('AIO2_ACCELERATOR', 'cpu')
 CRS = 'EPSG:32633'
 PLACE = Affine(0.3, 0, 500_000.1, 0, -0.3, 5_300_000.7)
 SIZE = 96
+#: For tests that count pixels or objects, which resampling would change.
+EXACT = {'augment': 'flips+turns'}
 #: Sixteen houses in pixel coordinates. Every other one is mapped.
 HOUSES = [
     shapely.box(x + 0.2, y + 0.2, x + 12.2, y + 10.2)

@@ -2,13 +2,25 @@
 
 # The trigger.
 #: Optimizer steps in each span that a plateau compares, so that short epochs do not look flat.
-PLATEAU_STEPS = 120
+#: Few labels are learnt, and then memorised, sooner: they get the shorter span.
+PLATEAU_STEPS = (120, 40)
 #: The relative gain in IoU from one span to the next below which the curve has levelled off.
 PLATEAU_GAIN = 0.05
 #: The share of the way from chance to a perfect IoU below which a flat curve is a slow start.
 LEARNT_SHARE = 0.05
 #: A later network has learnt for longer, so it is the best unless its score is this much lower.
-BEST_TOLERANCE = 0.01
+#: With few labels, the held-out score rests on a handful of objects, and gets the wider tolerance.
+BEST_TOLERANCE = (0.01, 0.2)
+
+# Few labels.
+#: A network can memorise which objects are missing among this few given ones, and not this many.
+FEW_OBJECTS, MANY_OBJECTS = 60, 1000
+#: Until it is measured, the warm-up on few labels allows for this share of objects being missing.
+MISSING_SHARE = 0.5
+#: With few labels, background is not taught down to this share of the threshold.
+FAINT_SHARE = 0.75
+#: On less labelled ground than this, a pretrained compact encoder does better frozen.
+FROZEN_PIXELS = 8_000_000
 
 # Correction.
 #: Calibration raises log-odds in up to this many steps of this size: 0.08 becomes 0.5.
@@ -29,6 +41,21 @@ TAG_OBJECT, TAG_BACKGROUND = 0.30, 0.05
 MIN_BATCHES = 10
 #: Random patches often miss a class with a smaller share of pixels, so some are drawn around it.
 RARE_SHARE = 0.02
+#: `augment: full` scales by up to e to this power, either way: from 0.74 to 1.35.
+LOG_ZOOM = 0.3
+#: Its largest changes of colour, as logarithms of gains and in deviations of a band.
+JITTER_SATURATION, JITTER_CONTRAST, JITTER_BRIGHTNESS, JITTER_TINT = 0.4, 0.3, 0.4, 0.12
+#: The default mapped area reaches this many typical objects beyond the labels, or this many pixels.
+MARGIN_OBJECTS, MARGIN_PIXELS = 3, 64
+
+# `auto`.
+#: Small objects are from this many to twice as many pixels wide; narrower ones are often missed.
+SMALL_WIDTH = 18
+#: Imagery is not coarsened below this area, nor enlarged beyond this one, which is quick to search.
+LEAST_PIXELS, UPSAMPLED_PIXELS = 250_000, 4_000_000
+PATCH_RANGE = (64, 256)
+#: The least, the most on a CPU, and the most on a GPU.
+BATCH_PIXELS, EPOCH_STEPS = (1 << 15, 1 << 16, 1 << 19), (20, 250, 500)
 
 # Export and review.
 #: Predictions overshoot a label by up to this share of a typical object's side.

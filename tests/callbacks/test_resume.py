@@ -13,6 +13,7 @@ import yaml
 from lightning import Trainer
 
 from tests.making import (
+    EXACT,
     HOUSES,
     MAPPED,
     MISSING,
@@ -209,7 +210,8 @@ def test_a_finished_checkpoint_learns_new_verdicts_only_with_more_epochs():
             'fit', *config(files, task=PERFECT), '--ckpt_path', path, '--trainer.max_epochs', 1
         )
     assert len(list(Path('review').glob('*.gpkg'))) == 1
-    with_checkpoint('fit', config(files | {'reviews': review}, export={}, task=PERFECT), path)
+    reviewed = files | EXACT | {'reviews': review}
+    with_checkpoint('fit', config(reviewed, export={}, task=PERFECT), path)
     assert logged('train_teacher_iou') == [1]
     assert geopandas.read_file('review/corrections-2.gpkg', layer='run')['epoch'][0] == 3
 

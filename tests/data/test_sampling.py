@@ -7,6 +7,7 @@ from affine import Affine
 from torch.utils.data import DataLoader
 
 from tests.making import (
+    EXACT,
     MAPPED,
     MISSING,
     PLACE,
@@ -36,7 +37,7 @@ def seen(loader):
 @pytest.mark.parametrize('views', [1, 2])
 def test_each_pixel_is_in_training_or_once_in_validation(views):
     images = [numbered(f'{n}.tif') for n in range(views)]
-    data = module(images=images, labels=vector('a.gpkg'), val_fraction=0.2, length=1500)
+    data = module(images=images, labels=vector('a.gpkg'), val_fraction=0.2, length=1500, **EXACT)
     training, validation = set(seen(data.train_dataloader())), seen(data.val_dataloader())
     assert len(set(validation)) == len(validation) == pytest.approx(0.2 * SIZE**2, rel=0.15)
     assert training == set(range(SIZE**2)) - set(validation)
@@ -45,7 +46,7 @@ def test_each_pixel_is_in_training_or_once_in_validation(views):
 
 def test_training_leaves_out_the_ground_of_val_images():
     val = raster('val.tif', np.zeros((1, SIZE, 40), 'f4'), PLACE @ Affine.translation(56, 0))
-    data = module(images=numbered(), labels=vector('a.gpkg'), val_images=val, length=300)
+    data = module(images=numbered(), labels=vector('a.gpkg'), val_images=val, length=300, **EXACT)
     assert set(seen(data.train_dataloader()) % SIZE) == set(range(56))
 
 

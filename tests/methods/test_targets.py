@@ -66,16 +66,16 @@ def test_each_class_is_taught_as_far_as_it_is_trusted(boundary):
 def test_the_need_follows_the_labelled_share_of_certain_pixels(labelled, trust):
     labels, evidence = (torch.arange(100) < labelled).long()[None, None], CompletenessEstimator(2)
     evidence(labels, one_hot(torch.ones_like(labels), 2), RULE)
-    assert evidence.correction_weights.trust.tolist() == pytest.approx([0, trust], abs=1e-5)
+    assert evidence.correction_weights().trust.tolist() == pytest.approx([0, trust], abs=1e-5)
     if labelled:
         shortfall = max(0, 100 * TEACHER_PRECISION / labelled - 1)
-        assert evidence.correction_weights.shortfall[1] == pytest.approx(shortfall, abs=1e-5)
+        assert evidence.correction_weights().shortfall[1] == pytest.approx(shortfall, abs=1e-5)
 
 
 def test_the_bar_outlasts_a_batch_with_no_labels_and_complete_ground_is_not_counted():
     (labels, scores), evidence = street(), CompletenessEstimator(2)
     certain = evidence(labels, scores, RULE)
     assert torch.equal(evidence(labels * 0, scores, RULE), certain)
-    before = evidence.correction_weights
+    before = evidence.correction_weights()
     evidence((scores[:, 1] > 0).long(), scores, RULE, torch.ones_like(labels))
-    torch.testing.assert_close(evidence.correction_weights, before)
+    torch.testing.assert_close(evidence.correction_weights(), before)

@@ -12,6 +12,7 @@ import rasterio
 import torch
 
 from tests.making import (
+    EXACT,
     HOUSES,
     MISSING,
     Brightness,
@@ -118,7 +119,7 @@ class Outlined(AIO2Segmentation):
 
 @pytest.mark.parametrize('task', ['binary', 'multiclass'])
 def test_a_further_output_is_no_class(task):
-    data = town() | {'patch_size': 96, 'val_fraction': 0}
+    data = town() | EXACT | {'patch_size': 96, 'val_fraction': 0}
     torchgeo('fit', *config(data, {'task': task, 'trigger': 1}, None, {}, f'{__name__}.Outlined'))
     assert logged('train_teacher_iou') == [0.5, 0.5]
     additions = geopandas.read_file('review/corrections.gpkg', layer='additions')

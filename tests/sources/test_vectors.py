@@ -200,7 +200,8 @@ def test_distant_imagery_is_searched_but_not_taught(caplog):
         'labels': vector('a.gpkg'),
     }
     mask = whole(module(**files))['mask']
-    assert (mask[:, :96] == MASK).all() and (mask[:, 128:] == 255).all()
+    assert (mask[:, :96] == MASK).all() and (mask[:, 96:150] == 0).all()
+    assert (mask[:, 96 + 64 :] == 255).all()
     assert f'unmapped: {(mask == 255).mean():.1%}' in caplog.text
     assert on_grid(export(files), shape=(96, 320))[45, 285]
     mask = whole(module(**files, area=vector('area.gpkg', [shapely.box(48, 0, 320, 96)])))['mask']

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torchgeo.tasks import SemanticSegmentation
 
 from tests.making import (
+    EXACT,
     HOUSES,
     MAPPED,
     MISSING,
@@ -109,7 +110,7 @@ def test_every_model(model, backbone, task):
     [{}, {'correct_model': 'student'}, {'correct_base': 'epoch', 'o2c_boundary': 'erode'}],
 )
 def test_additions_are_logged_from_the_trigger_on(settings, caplog):
-    data = town() | {'patch_size': 96, 'val_fraction': 0}
+    data = town() | EXACT | {'patch_size': 96, 'val_fraction': 0}
     torchgeo('fit', *config(data, {'trigger': 1} | settings, task=PERFECT))
     assert logged('added_objects/object') == [0, 8 * len(MISSING)]
     assert logged('added_pixels/object') == [0, 8 * burnt(MISSING).sum()]
@@ -156,9 +157,8 @@ def test_plateau_fires_by_itself_or_at_its_deadline(caplog):
 
 
 def test_a_collapsed_teacher_is_reported(caplog):
-    torchgeo(
-        'fit', *config(town() | {'images': raster('flat.tif', picture() * 0 + 9)}, task=PERFECT)
-    )
+    data = town() | EXACT | {'images': raster('flat.tif', picture() * 0 + 9)}
+    torchgeo('fit', *config(data, task=PERFECT))
     assert 'little above chance' in caplog.text
     assert 'added no object: the teacher predicts the corrected classes on 0.0%' in caplog.text
 

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch import Tensor
@@ -42,8 +43,12 @@ class BestCheckpoint(ModelCheckpoint):
         if current is None:
             return False
         self.peak = max(self.peak, float(current))
-        good = float(current) >= (1 - BEST_TOLERANCE) * self.peak or not self.best_model_path
-        return trainer.strategy.broadcast(good)
+        task: Any = trainer.lightning_module
+        tolerance = np.interp(
+            task.data_profile.scarcity * task.data.holds_out, (0, 1), BEST_TOLERANCE
+        )
+        good = float(current) >= (1 - tolerance) * self.peak or not self.best_model_path
+        return trainer.strategy.broadcast(bool(good))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {'peak': self.peak}

@@ -17,6 +17,8 @@ class Phase:
         curve: The teacher's training IoU after each epoch that counts.
         discarded: The same for the epochs that a rewind discarded.
         chance: The IoU of predicting the corrected classes everywhere.
+        unseen_curve: The teacher's IoU on held-out ground after each epoch, if that is validated.
+        unseen_share: The labelled share of each class there, by the latest validation.
         start: The number of warm-up epochs, once correction has begun.
         reason: Why it began.
         warmup_checkpoints: The file of each warm-up epoch that ACT may go back to.
@@ -25,9 +27,23 @@ class Phase:
     curve: list[float] = field(default_factory=list)
     discarded: list[float] = field(default_factory=list)
     chance: float = 0.0
+    unseen_curve: list[float] = field(default_factory=list)
+    unseen_share: list[float] = field(default_factory=list)
     start: int | None = None
     reason: str = ''
     warmup_checkpoints: dict[int, str] = field(default_factory=dict)
+
+    def add_unseen(self, epoch: int, iou: float, share: list[float]) -> None:
+        """Record a validation on held-out ground.
+
+        Args:
+            epoch: The epoch in which it ran, from 0. Skipping one ends the curve.
+            iou: The teacher's IoU.
+            share: Each class's labelled share.
+        """
+        self.unseen_share = share
+        if len(self.unseen_curve) >= epoch:
+            self.unseen_curve[epoch:] = [iou]
 
     def tracker(self, settings: Settings) -> ACTTracker:
         """Run ACT over the curve."""
@@ -57,13 +73,14 @@ class Phase:
                 'raise max_epochs (or max_steps), or use trigger: never.'
             )
 
-    def due(self, settings: Settings, trainer: Trainer, done: int) -> str | None:
+    def due(self, settings: Settings, trainer: Trainer, done: int, scarcity: float) -> str | None:
         """Return a reason to start correcting, with no rewind, after *done* epochs.
 
         Args:
             settings: The settings of correction.
             trainer: It gives the length of the run and of an epoch.
             done: The number of finished epochs.
+            scarcity: From 0 for many given objects to 1 for few.
         """
         trigger = settings.trigger
         if trigger != 'never' and is_trial(trainer):
@@ -72,8 +89,10 @@ class Phase:
             return f'trigger={trigger}' if done >= trigger else None
         if trigger != 'plateau':
             return None
-        if on_plateau(self.curve, steps_per_epoch(trainer), self.chance):
-            return "the teacher's training IoU has levelled off"
+        # While a network memorises, only the held-out curve levels off.
+        for name, curve in (('training', self.curve), ('held-out', self.unseen_curve)):
+            if on_plateau(curve, steps_per_epoch(trainer), self.chance, scarcity):
+                return f"the teacher's {name} IoU has levelled off"
         if done + 1 > budget(trainer) / 2:
             return 'no plateau came before the deadline, half of the run'
         return None

@@ -85,7 +85,8 @@ class CorrectionSchedule(Callback):
     def on_train_epoch_start(self, trainer: Trainer, task: Any) -> None:
         """Start correcting if it is time; scores from the warm-up must not outlive it."""
         done, phase = trainer.current_epoch, self.phase
-        if self.warming_up and (reason := phase.due(self.settings, trainer, done)):
+        scarcity = task.data_profile.scarcity
+        if self.warming_up and (reason := phase.due(self.settings, trainer, done, scarcity)):
             self._start(done, reason)
         if self.warming_up or phase.start == done:
             restart_early_stopping(trainer)
@@ -145,6 +146,9 @@ class CorrectionSchedule(Callback):
             find_callback(trainer, ExactResume).optimizer.apply_to(checkpoint)
             rewind(trainer, checkpoint)
             phase.curve, phase.discarded = phase.curve[:epoch], phase.curve[epoch:]
+            saved = own_state(checkpoint)['phase']
+            phase.unseen_curve = saved.get('unseen_curve', [])
+            phase.unseen_share = saved.get('unseen_share', [])
             reason += f', so the run went back to its checkpoint of epoch {epoch}'
         else:
             reason += ', and no warm-up checkpoint is nearer to that than the present'

@@ -96,4 +96,6 @@ def window_for(trainer: Trainer, predictor: Predictor, data: Data, overlap: floa
     predictor.to(trainer.strategy.root_device).autocast = types.get(str(trainer.precision))
     if not (data.is_raw or predictor.profile.raw):  # The module may do more than subtract a mean.
         predictor.normalise = data.normalise  # type: ignore[union-attr]
-    return SlidingWindow(predictor, data.shape, data.batch_size, overlap)
+    height, width = (max(side, getattr(predictor.network, 'window', 0)) for side in data.shape)
+    batch = max(1, data.batch_size * math.prod(data.shape) // (height * width))
+    return SlidingWindow(predictor, (height, width), batch, overlap)

@@ -1,6 +1,7 @@
 """The ``torchgeo-aio2`` command. Each subcommand imports only what it needs."""
 
 import argparse
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,21 @@ from ..files import atomic, local_path, refuse_existing
 
 #: A wheel has the starter configurations inside the package, and a checkout beside it.
 STARTERS = next(p / 'configs' for p in Path(__file__).parents if (p / 'configs').is_dir())
+
+
+def _repair(args: argparse.Namespace) -> None:
+    from .repair import repair
+
+    starter = STARTERS / 'buildings.yaml'
+    repair(starter, args.images, args.labels, args.output_dir, args.overrides)
+
+
+def _score(args: argparse.Namespace) -> None:
+    from .score import describe, score
+
+    classes = score(args.gpkg, args.truth, args.layer, args.min_score)
+    texts = (describe(name, values) for name, values in classes.items())
+    print(json.dumps(classes) if args.json else '\n'.join(texts))
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -54,8 +70,8 @@ def _init(args: argparse.Namespace) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog='torchgeo-aio2',
-        description='Tools around training on incomplete labels. Train, test and predict with '
-        'the torchgeo command.',
+        description='Find the objects that a map lacks. For other training, and to test and '
+        'predict, use the torchgeo command.',
     )
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
 
@@ -63,11 +79,17 @@ def _parser() -> argparse.ArgumentParser:
         name: str, run: object, text: str, configured: bool = False
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        sub.set_defaults(run=run)
+        sub.set_defaults(run=run, configured=configured)
         if configured:
+            sub.epilog = 'Other options, such as --data.class_field, are those of torchgeo fit.'
+        if configured and run is not _repair:
             sub.add_argument('-c', '--config', required=True, help='the YAML file of torchgeo fit')
-            sub.epilog = 'Other options, such as --data.images, override it as in torchgeo fit.'
         return sub
+
+    add = command('repair', _repair, 'find the objects that a map lacks', True).add_argument
+    add('images', metavar='IMAGES', help='a raster, or a folder or glob of rasters or XYZ tiles')
+    add('labels', metavar='LABELS', help='a vector file, or a mask file or folder')
+    add('--output-dir', default='runs/repair', help='for all results; default runs/repair')
 
     add = command('init', _init, 'write a starter configuration').add_argument
     names = sorted(path.stem for path in STARTERS.glob('*.yaml'))
@@ -97,6 +119,13 @@ def _parser() -> argparse.ArgumentParser:
     add('--classes', nargs='+', default=(), help='values or colours to drop from; default all')
     add('--background', default='0', help='the mask value or colour left behind; default 0')
 
+    add = command('score', _score, 'measure additions against a complete layer').add_argument
+    add('gpkg', metavar='GPKG', help='a corrections.gpkg')
+    add('--truth', required=True, help='complete labels: a vector file, or masks')
+    add('--layer', help='the layer of a vector file that has several')
+    add('--min-score', type=float, default=0, help='leave out additions that score less')
+    add('--json', action='store_true', help='print the measures as JSON')
+
     add = command('report', _report, 'rewrite the HTML report, with the verdicts').add_argument
     add('run_dir', metavar='RUN_DIR', help='a folder with review files under it, or one of them')
     return parser
@@ -106,7 +135,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Run a subcommand."""
     parser = _parser()
     args, overrides = parser.parse_known_args(argv)
-    if overrides and 'config' not in args:
+    if overrides and not args.configured:
         parser.error(f'unrecognized arguments: {" ".join(overrides)}')
     args.overrides = overrides
     for name in {'output', 'output_dir', 'gpkg'} & vars(args).keys():

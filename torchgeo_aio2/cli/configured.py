@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +31,20 @@ class _KeepConfig(SaveConfigCallback):
         """Write nothing: the task only reads the command line from here."""
 
 
-class _Configured(LightningCLI):
+@contextmanager
+def foreign_arguments() -> Iterator[None]:
+    """Silence Lightning's warning that it parses other arguments than the command line's."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', "LightningCLI's args parameter")
+        yield
+
+
+class Configured(LightningCLI):
     """Reads a configuration as ``torchgeo fit`` does, into one process that writes no logs."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         logging.getLogger('lightning.pytorch.utilities.rank_zero').setLevel(logging.WARNING)
-        with warnings.catch_warnings():
-            warnings.filterwarnings('ignore', "LightningCLI's args parameter")
+        with foreign_arguments():
             super().__init__(
                 BaseTask,
                 BaseDataModule,
@@ -75,8 +82,26 @@ class _StopBeforeFirstStep(Callback):
     on_fit_end = on_train_batch_start  # A finished checkpoint has no step, and must not export.
 
 
-def _picture_path(given: Path | None, folder: Path, stamp: dict[str, str]) -> Path:
-    """Choose a file that is new, or an earlier picture of the same configuration."""
+def run_until_first_step(cli: Configured) -> None:
+    """Start ``fit``, so that it refuses what it would, and stop before it learns anything."""
+    cli.trainer.callbacks.insert(0, _StopBeforeFirstStep())  # type: ignore[attr-defined]
+    with suppress(_Ready):
+        cli.trainer.fit(**cli.fit_arguments)
+
+
+def _stamp(config: str | Path) -> dict[str, str]:
+    return {'Software': 'torchgeo-aio2 check', 'Source': str(existing(config, '--config'))}
+
+
+def picture_path(given: Path | None, folder: Path, config: str | Path) -> Path:
+    """Choose a file that is new, or an earlier picture of the same configuration.
+
+    Args:
+        given: The file that the user asked for, if any.
+        folder: Where the picture goes otherwise.
+        config: The configuration's file.
+    """
+    stamp = _stamp(config)
 
     def is_free(path: Path) -> bool:
         with suppress(OSError), Image.open(path) as image:
@@ -93,6 +118,21 @@ def _picture_path(given: Path | None, folder: Path, stamp: dict[str, str]) -> Pa
     return given
 
 
+def draw_labels(data: SceneDataModule, picture: Path, config: str | Path) -> None:
+    """Draw the labels over the imagery.
+
+    Args:
+        data: A data module that has been set up.
+        picture: The PNG file to write.
+        config: The configuration's file, which the picture records.
+    """
+    with atomic(picture) as partial:
+        preview(data.training_imagery, data.split).savefig(
+            partial, dpi=130, metadata=_stamp(config)
+        )
+    log.info(f'Labels over imagery: {picture}')
+
+
 def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
     """Run ``fit`` up to its first step, so that it refuses what it would, and draw the labels.
 
@@ -101,12 +141,9 @@ def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
         overrides: Further arguments, as for ``torchgeo fit``.
         picture: The PNG file to write; default ``check.png`` in ``default_root_dir``.
     """
-    cli = _Configured(['--config', config, *overrides])
-    stamp = {'Software': 'torchgeo-aio2 check', 'Source': str(existing(config, '--config'))}
-    picture = _picture_path(picture, run_folder(cli.trainer), stamp)
-    cli.trainer.callbacks.insert(0, _StopBeforeFirstStep())  # type: ignore[attr-defined]
-    with suppress(_Ready):
-        cli.trainer.fit(**cli.fit_arguments)
+    cli = Configured(['--config', config, *overrides])
+    picture = picture_path(picture, run_folder(cli.trainer), config)
+    run_until_first_step(cli)
     data = cli.datamodule
     if isinstance(data, SceneDataModule):
         if data.test_images or data.test_labels:
@@ -114,9 +151,7 @@ def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
         if not data.vector_labels:
             counts = zip(data.legend.names, count_mask_objects(data.training_imagery), strict=True)
             log.info('Objects in the masks: ' + ', '.join(f'{n:,} {name}' for name, n in counts))
-        with atomic(picture) as partial:
-            preview(data.training_imagery, data.split).savefig(partial, dpi=130, metadata=stamp)
-        log.info(f'Labels over imagery: {picture}')
+        draw_labels(data, picture, config)
     log.info('Ready to train.')
 
 
@@ -130,7 +165,7 @@ def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: P
         output_dir: The folder; default that of the configuration's ExportCorrections.
     """
     path = existing(checkpoint, '--ckpt-path')
-    cli = _Configured(['--config', config, '--ckpt_path', str(path), *overrides])
+    cli = Configured(['--config', config, '--ckpt_path', str(path), *overrides])
     task: Any = cli.model
     if not hasattr(type(task), 'rule'):
         raise InputError(f'{path} is no checkpoint of AIO2Segmentation or CCTSegmentation.')

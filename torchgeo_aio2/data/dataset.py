@@ -9,6 +9,7 @@ from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
 from ..sources import IGNORE, UNMAPPED, Box, LabelledImagery, PolygonIndex, file_outlines
+from .augmentation import oriented
 from .plot import plot_sample
 from .samplers import Patch
 
@@ -49,8 +50,9 @@ class SceneDataset(GeoDataset):
                 f'This dataset is indexed in pixels, not by {index}. Use '
                 'dataset[mosaic number, (x0, y0, x1, y1)].'
             )
-        mosaic_index, corners, orientation, keep = Patch(*index)
-        box = Box(*corners)
+        mosaic_index, corners, orientation, keep, warp = Patch(*index)
+        patch = Box(*corners)
+        box = warp.source(patch) if warp else patch
         image, valid, mask, fixed = self.imagery.read(mosaic_index, box)
         if self.holdout is not None:
             valid &= self.holdout.rasterize(self.imagery.mosaics[mosaic_index], box) == 0
@@ -59,18 +61,18 @@ class SceneDataset(GeoDataset):
             kept[(keep & box).within(box)] = bool((keep & box).area)
             valid &= kept
         mask |= mask == UNMAPPED  # Turns UNMAPPED (254) into IGNORE (255).
+        image = image.astype(np.float32, copy=False)
+        if not valid.all():
+            np.copyto(mask, IGNORE, where=~valid)
+            fill = 0 if self.fill is None else self.fill[:, None, None].astype(np.float32)
+            np.copyto(image, fill, where=~valid)
         arrays = {'image': image, 'mask': mask, 'mask_valid': valid}
         if self.imagery.complete is not None or self.imagery.verdicts is not None:
             arrays['mask_fixed'] = fixed
-        arrays = {name: _oriented(array, orientation) for name, array in arrays.items()}
-        arrays['image'] = arrays['image'].astype(np.float32, copy=False)
+        arrays = warp.apply_to(arrays, patch) if warp else arrays
+        arrays = {name: oriented(array, orientation) for name, array in arrays.items()}
         arrays['mask'] = arrays['mask'].astype(np.int64)
-        if not valid.all():
-            absent = ~arrays['mask_valid']
-            np.copyto(arrays['mask'], IGNORE, where=absent)
-            fill = 0 if self.fill is None else self.fill[:, None, None].astype(np.float32)
-            np.copyto(arrays['image'], fill, where=absent)
-        arrays['window'] = np.array([mosaic_index, *box])
+        arrays['window'] = np.array([mosaic_index, *patch])
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:
@@ -81,8 +83,3 @@ class SceneDataset(GeoDataset):
             suptitle: A title above all panels.
         """
         return plot_sample(sample, suptitle)
-
-
-def _oriented(array: np.ndarray, orientation: int) -> np.ndarray:
-    array = array[..., :: -1 if orientation & 2 else 1, :: -1 if orientation & 1 else 1]
-    return np.ascontiguousarray(array.swapaxes(-1, -2) if orientation & 4 else array)

@@ -15,18 +15,22 @@ from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
 from ..review.inputs import ExportInputs
-from ..sources import IGNORE, LabelledImagery, Legend, VectorLabels, make_mosaics
+from ..sources import IGNORE, LabelledImagery, Legend, VectorLabels
+from ..sources.resampling import at_resolution
 from ..sources.scenes import Scene, require_alike
 from ..sources.tags import read_tags
 from ..sources.vectors.layer import Layer
 from ..stock_task import CheckStockTask
 from ..tuning import MIN_BATCHES
+from . import auto
+from .augmentation import Augment, jitter_colours
+from .auto import AUTO, Auto, Sizes, as_shape
 from .dataset import SceneDataset
 from .plot import plot_sample
-from .process import global_seed
+from .process import global_seed, world_and_rank
 from .profile import DataProfile
 from .reader import SourceReader
-from .samplers import Augment, LatticePatches, RandomPatches
+from .samplers import LatticePatches, RandomPatches
 from .split import Split, split
 from .summary import describe
 from .survey import survey
@@ -35,12 +39,10 @@ from .unlabelled import UnlabelledDataset
 log = logging.getLogger(__name__)
 
 Paths = str | list[str | list[str]]
-#: Sixteen patches of 4,096 px. More than that fits no device, and must be a typing error.
-MAX_BATCH_PIXELS = 1 << 28
 
 
 class SceneDataModule(GeoDataModule):
-    """Imagery with vector labels or masks, read exactly on the imagery's own pixel grid."""
+    """Imagery with vector labels or masks, on the files' own pixel grid or at a resolution."""
 
     is_raw = has_scenes = True
     #: ``'raw'`` or ``'raw+unlabelled'``, or None under a stock task; see :func:`request_samples`.
@@ -70,12 +72,13 @@ class SceneDataModule(GeoDataModule):
         weak_labels: str | None = None,
         predict_images: Paths | None = None,
         bands: list[int | str] | None = None,
-        patch_size: int | tuple[int, int] = 256,
-        batch_size: int = 16,
-        length: int | None = None,
-        augment: Augment = 'flips+turns',
+        resolution: float | Auto | None = None,
+        patch_size: int | tuple[int, int] | Auto = 256,
+        batch_size: int | Auto = 16,
+        length: int | Auto | None = None,
+        augment: Augment = 'full',
         seed: int | None = None,
-        num_workers: int = 0,
+        num_workers: int | Auto = 0,
     ) -> None:
         """Check and store the settings; the files are read in :meth:`setup`.
 
@@ -91,7 +94,7 @@ class SceneDataModule(GeoDataModule):
             line_width: The width of line labels, in metres.
             unlabelled: Whether pixels that no polygon covers are background, or ignored.
             area: Polygons outside which pixels are unmapped, and not trained on. For vector
-                labels the default is their hull, widened by a patch.
+                labels the default is their hull, widened by three objects.
             complete_areas: Polygons known to be fully labelled. Nothing is added there, and
                 validation prefers them.
             reviews: Reviewed GeoPackages, in any order. The rounds that belong with them count too.
@@ -104,25 +107,21 @@ class SceneDataModule(GeoDataModule):
             weak_labels: A CSV file of names of unlabelled images and the classes that they show.
             predict_images: Images for "torchgeo predict", also searched for additions.
             bands: The bands to use, by number from 1 or by description; default all but alpha.
-            patch_size: Side, or height and width, of a patch in pixels.
-            batch_size: Patches in a batch.
-            length: Patches in an epoch; default as many as cover the labelled area once.
-            augment: How training patches are flipped and turned.
+            resolution: Metres a pixel to resample the imagery to, or "auto" to suit the objects'
+                size; default the files' own grid.
+            patch_size: Side, or height and width, of a patch in pixels; or "auto".
+            batch_size: Patches in a batch, or "auto".
+            length: Patches in an epoch, or "auto"; default as many as cover the labelled area once.
+            augment: How training patches vary: "full" in angle, scale and colour; "flips+turns",
+                "flips" or "none".
             seed: Seed of the split and the sampling; default that of seed_everything.
-            num_workers: Processes that read patches.
+            num_workers: Processes that read patches, or "auto".
         """
-        super().__init__(SceneDataset, batch_size, patch_size, length, num_workers)
-        height, width = (patch_size,) * 2 if isinstance(patch_size, int) else patch_size
-        self.shape = height, width
-        sizes = {'patch_size': min(self.shape), 'batch_size': batch_size, 'length': length}
-        for name, size in sizes.items():
-            if size is not None and size < 1:
-                raise InputError(f'{name}={size} must be at least 1.')
-        if batch_size * height * width > MAX_BATCH_PIXELS:
-            raise InputError(
-                f'patch_size={patch_size} and batch_size={batch_size} are over the limit of '
-                f'{MAX_BATCH_PIXELS:,} pixels in a batch. Lower them.'
-            )
+        super().__init__(SceneDataset)
+        self.sizes = Sizes(resolution, patch_size, batch_size, length, num_workers)
+        #: The value of each setting that is ``auto``, once it is known.
+        self.chosen: dict[str, Any] = {}
+        self._choose()
         if not 0 <= val_fraction <= 0.5:
             raise InputError(f'val_fraction={val_fraction} must be from 0 to 0.5.')
         if augment not in get_args(Augment):
@@ -142,7 +141,8 @@ class SceneDataModule(GeoDataModule):
         rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
         vectors = Layer('', name=layer, crs=labels_crs, line_width=line_width)
         labelling = class_field, classes, unlabelled, area, complete_areas, list(map(str, rounds))
-        self.sources = SourceReader(images_crs, bands, vectors, *labelling, margin=max(self.shape))
+        self.sources = SourceReader(images_crs, bands, vectors, *labelling)
+        self.sources.resolution = None if resolution == AUTO else resolution
         self._scenes: dict[str, list[Scene]] = {}
 
     def scenes(self, argument: str) -> list[Scene]:
@@ -161,12 +161,63 @@ class SceneDataModule(GeoDataModule):
         scenes = self.scenes('images')
         if not self.labels:
             raise InputError('Set `labels` to a vector file, or a mask file or folder.')
-        return self.sources.imagery(scenes, self.labels)
+        imagery = self.sources.imagery(scenes, self.labels)
+        if self._is_open('resolution'):
+            factor = auto.pixel_factor(imagery.labels.object_size, imagery.pixels)
+            area = imagery.mosaics[0].pixel_area
+            self.sources.resolution = area and float(f'{factor * area**0.5:.3g}')
+            self._choose(resolution=self.sources.resolution)
+            if any(
+                m is not m.native for m in at_resolution(imagery.mosaics, self.sources.resolution)
+            ):
+                imagery = self.sources.imagery(scenes, self.labels)
+        self._choose(patch_size=auto.patch_side(imagery.labels.object_size))
+        return imagery
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """A patch's height and width."""
+        return as_shape(self.patch_size)
+
+    def _is_open(self, name: str) -> bool:
+        return getattr(self.sizes, name) == AUTO and name not in self.chosen
+
+    def _choose(self, **values: Any) -> None:
+        """Give values to those of these settings that are ``auto`` and have none yet."""
+        self.chosen |= {name: value for name, value in values.items() if self._is_open(name)}
+        _, self.patch_size, self.batch_size, self.length, self.num_workers = self.sizes.resolved(
+            self.chosen
+        )
+
+    def follow(self, trained: DataProfile, stage: str | None) -> None:
+        """Take an ``auto`` resolution and patch size from a checkpoint, not from the labels.
+
+        Args:
+            trained: The data that the checkpoint was trained on.
+            stage: The stage to set up again if that changes them.
+        """
+        wanted: dict[str, Any] = {'patch_size': trained.patch_size and min(trained.patch_size)}
+        wanted['resolution'] = trained.resolution and float(f'{trained.resolution:.3g}')
+        wanted = {n: v for n, v in wanted.items() if v and getattr(self.sizes, n) == AUTO}
+        if not wanted.items() <= self.chosen.items():
+            self.chosen = wanted
+            self.sources.resolution = wanted.get('resolution', self.sources.resolution)
+            self._choose()
+            for name, member in vars(SceneDataModule).items():
+                if isinstance(member, cached_property):
+                    vars(self).pop(name, None)
+            if stage:
+                self.setup(stage)
 
     @cached_property
     def validation_imagery(self) -> LabelledImagery | None:
         """The imagery and labels of `val_images`."""
         return self._other_imagery('val') if self.val_images else None
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether validation is on ground that is not taught, but has the training labels."""
+        return self.val_labels in (None, self.labels)
 
     @cached_property
     def test_imagery(self) -> LabelledImagery:
@@ -189,6 +240,7 @@ class SceneDataModule(GeoDataModule):
     def export_imagery(self) -> list[LabelledImagery]:
         """The imagery and labels that an export searches: training, validation and predict."""
         assert self.labels
+        legend = self.legend
         images, val, predict = (
             dict.fromkeys(self.scenes(name) if getattr(self, name) else ())
             for name in ('images', 'val_images', 'predict_images')
@@ -196,7 +248,7 @@ class SceneDataModule(GeoDataModule):
         predict_only = predict.keys() - images.keys() - val.keys()
         apart = val if self.val_labels not in (None, self.labels) else {}
         scenes = [scene for scene in images | val | predict if scene not in apart]
-        imagery = partial(self.sources.imagery, legend=self.legend, single_pass=True)
+        imagery = partial(self.sources.imagery, legend=legend, single_pass=True)
         if scenes == list(images):  # Its labels need not be read again.
             imagery_sets = [self.training_imagery.for_export()]
         else:
@@ -209,7 +261,7 @@ class SceneDataModule(GeoDataModule):
     def predict_imagery(self) -> LabelledImagery:
         """The imagery of `predict_images`, or else of `images`."""
         name = 'predict_images' if self.predict_images or not self.images else 'images'
-        return LabelledImagery(make_mosaics(self.scenes(name)), single_pass=True)
+        return LabelledImagery(self.sources.mosaics(self.scenes(name)), single_pass=True)
 
     @property
     def legend(self) -> Legend:
@@ -248,20 +300,22 @@ class SceneDataModule(GeoDataModule):
             facts |= {'value_range': self.split.value_range, 'fingerprint': self.fingerprint}
             facts |= {'mean': self.mean.tolist(), 'std': self.std.tolist()}
             facts |= {'resolution': (area := mosaic.pixel_area) and area**0.5}
+            size = self.training_imagery.labels.object_size
+            facts |= {'objects': size and size.objects, 'pixels': self.split.pixels}
+            facts |= {'patch_size': list(self.shape)}
         return DataProfile(raw=True, in_channels=mosaic.count, **facts)
 
     def export_inputs(self, ignore_index: int | None = None) -> ExportInputs:
         """Return what an export searches; *ignore_index* is for stock data modules."""
         sets, reviews = self.export_imagery, self.sources.reviews
         decided = self.sources.decided(self.legend) if reviews else None
-        return ExportInputs(sets, [m for part in sets for m in part.mosaics], reviews, decided)
+        return ExportInputs(sets, [m.native for s in sets for m in s.mosaics], reviews, decided)
 
     @cached_property
     def split(self) -> Split:
         """The training and validation blocks, and the band statistics."""
         imagery, explicit = self.training_imagery, self.validation_imagery
-        patch, source = min(self.shape), str(self.labels)
-        parts = split(imagery, explicit, patch, self.val_fraction, self.seed, source)
+        parts = split(imagery, explicit, self.val_fraction, self.seed, str(self.labels))
         self.mean, self.std = torch.tensor(parts.mean).float(), torch.tensor(parts.std).float()
         if self.trainer is None or self.trainer.is_global_zero:
             log.info(describe(imagery, parts, explicit))
@@ -293,8 +347,16 @@ class SceneDataModule(GeoDataModule):
 
     def _setup_training(self) -> None:
         imagery, parts = self.training_imagery, self.split
-        pixels = sum(int(block.classes.sum()) for block in parts.training)
-        covering = max(pixels // (self.shape[0] * self.shape[1]), MIN_BATCHES * self.batch_size)
+        patch, ranks = self.shape[0] * self.shape[1], world_and_rank()[0]
+        gpu = self.trainer is not None and self.trainer.strategy.root_device.type != 'cpu'
+        self._choose(batch_size=auto.batch_size(parts.pixels // ranks, patch, gpu))
+        step = ranks * self.batch_size
+        self._choose(length=step * auto.epoch_steps(parts.pixels, step * patch, gpu))
+        devices = self.trainer.num_devices if self.trainer else 1
+        self._choose(num_workers=auto.num_workers(imagery.keeps_images, gpu, devices))
+        if self.trainer is None or self.trainer.is_global_zero:
+            auto.log_choices(self.chosen)
+        covering = max(parts.pixels // patch, MIN_BATCHES * self.batch_size)
         self.train_dataset = SceneDataset(imagery, parts.holdout, parts.mean)
         sizes = self.shape, self.length or covering, self.batch_size
         sampler: Any = RandomPatches(
@@ -319,7 +381,9 @@ class SceneDataModule(GeoDataModule):
         paths = [scene.path for scene in scenes]
         tags = read_tags(self.weak_labels, paths, self.legend) if self.weak_labels else None
         training = self.training_imagery, self.split
-        dataset = UnlabelledDataset(scenes, min(self.shape), training, tags)
+        dataset = UnlabelledDataset(
+            scenes, min(self.shape), training, tags, self.sources.resolution
+        )
         self.unlabelled = dataset if dataset.blocks else None
         pixels = sum(int(block.classes.sum()) for block in dataset.blocks)
         tagged = f', {len(tags):,} tagged images' if tags else ''
@@ -352,9 +416,19 @@ class SceneDataModule(GeoDataModule):
         """
         if self.trainer is None or self.request:
             return batch
-        image: Tensor = batch['image']
+        image: Tensor = (self.student_view(batch) if self.trainer.training else batch)['image']
         mean, std = (values.to(image)[:, None, None] for values in (self.mean, self.std))
         return batch | {'image': (image - mean) / std * batch['mask_valid'][:, None]}
+
+    def student_view(self, batch: Sample) -> Sample:
+        """Return a training batch in the colours that the network learns from.
+
+        Those of calibrated bands are left alone, because their values tell classes apart.
+        """
+        first = self.training_imagery.mosaics[0]
+        if self.augment != 'full' or (first.count > 1 and first.dtype != 'uint8'):
+            return batch
+        return batch | {'image': jitter_colours(batch['image'], self.mean, self.std)}
 
     def raw_images(self, image: Tensor) -> Tensor:
         """Return images unchanged: samples already hold the files' own values."""

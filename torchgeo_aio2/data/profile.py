@@ -3,6 +3,10 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+import numpy as np
+
+from ..tuning import FEW_OBJECTS, MANY_OBJECTS
+
 
 @dataclass(frozen=True)
 class DataProfile:
@@ -19,6 +23,9 @@ class DataProfile:
         band_names: Each band's description, file name or colour.
         value_range: The lowest and the highest value in the sample that gave the statistics.
         resolution: A pixel's side on the ground, in metres.
+        patch_size: A training patch's height and width.
+        pixels: The labelled ground that is trained on.
+        objects: The number of given objects.
         has_background: Whether class 0 is the background, which no polygon covers.
         reviewed: Whether verdicts amend the labels.
         fingerprint: A digest of the imagery, labels and verdicts.
@@ -33,10 +40,19 @@ class DataProfile:
     band_names: list[str] | None = None
     value_range: list[float] | None = None
     resolution: float | None = None
+    patch_size: list[int] | None = None
+    pixels: int | None = None
+    objects: int | None = None
     has_background: bool = False
     reviewed: bool = False
     fingerprint: str | None = None
     class_index: dict[Any, int] = field(default_factory=dict)
+
+    @property
+    def scarcity(self) -> float:
+        """From 0 for many given objects to 1 for so few that a network can memorise them."""
+        objects = np.log([self.objects or MANY_OBJECTS, FEW_OBJECTS, MANY_OBJECTS])
+        return float(np.interp(objects[0], objects[1:], (1, 0)))
 
     def state_dict(self) -> dict[str, Any]:
         """Return plain values for a checkpoint."""

@@ -18,9 +18,11 @@ from ..review.verdicts import decide
 from ..sources import MaskLabels, Mosaic, PolygonIndex, make_mosaics
 from ..sources.labelled import REJECTED, LabelledImagery
 from ..sources.legend import CLASS_INDEX, Classes, Legend
+from ..sources.resampling import at_resolution
 from ..sources.scenes import Images, Scene, find_scenes
 from ..sources.vectors.labels import VectorLabels, read_polygons, require_overlap
 from ..sources.vectors.layer import Layer, is_vector, parse_crs
+from ..tuning import MARGIN_OBJECTS, MARGIN_PIXELS
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ class SourceReader:
 
     Attributes:
         vectors: A template with the options for vector files; its path is set for each file.
-        margin: Pixels by which the labels' hull is widened to give the default mapped area.
+        resolution: Metres a pixel, once it is known; None for the files' own grid.
     """
 
     images_crs: str | None
@@ -47,7 +49,7 @@ class SourceReader:
     area: str | None
     complete_areas: str | None
     reviews: Sequence[str]
-    margin: int
+    resolution: float | None = None
 
     def __post_init__(self) -> None:
         if self.unlabelled not in ('background', 'ignore'):
@@ -71,6 +73,10 @@ class SourceReader:
             log.info(f'{argument}: the files name no CRS; taking that of the labels, {crs.name}.')
             scenes = [replace(scene, crs=crs) for scene in scenes]
         return scenes
+
+    def mosaics(self, scenes: Sequence[Scene]) -> list[Mosaic]:
+        """Join scenes into mosaics at the working resolution."""
+        return at_resolution(make_mosaics(scenes), self.resolution)
 
     def _layer(self, path: object, argument: str) -> Layer:
         return replace(self.vectors, path=str(path), argument=argument)
@@ -123,7 +129,7 @@ class SourceReader:
             single_pass: Whether this is for an export, which sees every label.
             predict_only: Scenes that no mask is matched with by name.
         """
-        mosaics = make_mosaics(scenes)
+        mosaics = self.mosaics(scenes)
         reviewed = reviewed and bool(self.reviews)
         if reviewed and (self.rounds.crs is None) != (mosaics[0].crs is None):
             raise InputError(
@@ -139,7 +145,8 @@ class SourceReader:
         area = self._areas(self.area, 'area', mosaics, training) if argument == 'labels' else None
         clip = area is not None and not single_pass
         if area is None and isinstance(labels, VectorLabels):
-            area = labels.hull(self.margin)
+            typical = labels.object_size.typical if labels.object_size else 0
+            area = labels.hull(max(MARGIN_PIXELS, MARGIN_OBJECTS * typical))
         complete = self._areas(self.complete_areas, 'complete_areas', mosaics, training)
         verdicts = self._verdicts(labels.legend) if reviewed else None
         return LabelledImagery(mosaics, labels, area, complete, verdicts, clip, single_pass)

@@ -1,17 +1,16 @@
 """Patch samplers: random for training, regular tiles for evaluation."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch.utils.data import DistributedSampler
 
 from ..sources import Box, Mosaic
-from ..tuning import RARE_SHARE
+from ..tuning import LOG_ZOOM, RARE_SHARE
+from .augmentation import Augment, Warp
 from .process import world_and_rank
 from .survey import LabelBlock
-
-Augment = Literal['flips+turns', 'flips', 'none']
 
 
 class Patch(NamedTuple):
@@ -22,12 +21,14 @@ class Patch(NamedTuple):
         box: The pixel window.
         orientation: Bits that flip columns (1), flip rows (2) and transpose (4).
         keep: If given, pixels outside this box count as nodata.
+        warp: If given, the patch is turned and scaled by it.
     """
 
     mosaic_index: int
     box: Box
     orientation: int = 0
     keep: Box | None = None
+    warp: Warp | None = None
 
 
 class _Sharded(DistributedSampler):
@@ -60,11 +61,12 @@ class RandomPatches(_Sharded):
             length: Patches in an epoch over all ranks, rounded up to whole batches on every rank.
             batch_size: Patches in one rank's batch.
             seed: The same on every rank.
-            augment: The random orientations; only square patches are turned.
+            augment: The random views; ``flips+turns`` turns only square patches.
         """
         super().__init__(length, seed)
         self.num_samples = -(-self.num_samples // batch_size) * batch_size
         self.mosaics, self.blocks, self.shape = mosaics, blocks, shape
+        self.warps = augment == 'full'
         turns = augment == 'flips+turns' and shape[0] == shape[1]
         self.orientations = 8 if turns else 1 if augment == 'none' else 4
 
@@ -92,8 +94,15 @@ class RandomPatches(_Sharded):
                 x = block.labelled_box.x0 + int(across * block.labelled_box.shape[1])
                 y = block.labelled_box.y0 + int(down * block.labelled_box.shape[0])
                 box = Box.at(x - width // 2, y - height // 2, self.shape)
-            box = _on_imagery(self.mosaics[block.mosaic_index], box, x, y)
-            yield Patch(block.mosaic_index, box, int(turn * self.orientations))
+            # A turned patch lacks its corners, so it may overhang to reach those of the imagery.
+            slack = min(self.shape) // 4 * self.warps
+            box = _on_imagery(self.mosaics[block.mosaic_index], box.grown(-slack), x, y)
+            patch = Patch(block.mosaic_index, box.grown(slack), int(turn * self.orientations))
+            yield patch._replace(warp=_random_warp(rng)) if self.warps else patch
+
+
+def _random_warp(rng: np.random.Generator) -> Warp:
+    return Warp(rng.uniform(0, 2 * np.pi), float(np.exp(rng.uniform(-LOG_ZOOM, LOG_ZOOM))))
 
 
 def _on_imagery(mosaic: Mosaic, box: Box, x: int, y: int) -> Box:

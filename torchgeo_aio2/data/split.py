@@ -33,11 +33,15 @@ class Split:
     value_range: list[float]
     nodata: float
 
+    @property
+    def pixels(self) -> int:
+        """The labelled ground that is trained on, the background included."""
+        return sum(int(block.classes.sum()) for block in self.training)
+
 
 def split(
     imagery: LabelledImagery,
     explicit: LabelledImagery | None,
-    patch: int,
     fraction: float,
     seed: int,
     source: str,
@@ -47,12 +51,11 @@ def split(
     Args:
         imagery: The training imagery and labels.
         explicit: Validation imagery that replaces holdout blocks; its footprint is not trained on.
-        patch: A patch's shorter side in pixels, from which the block size follows.
         fraction: The share of blocks to hold out; 0 for none.
         seed: Seed of the choice of blocks.
         source: The labels' name, for messages.
     """
-    names, size = imagery.labels.legend.names, block_size(imagery.pixels, patch)
+    names, size = imagery.labels.legend.names, block_size(imagery.pixels)
     holdout = None
     if explicit is not None and imagery.mosaics[0].georeferenced:
         holdout = PolygonIndex(file_outlines(explicit.mosaics, imagery.mosaics[0]))

@@ -14,6 +14,7 @@ from rasterio.windows import Window
 from torch import Tensor
 from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets import ChesapeakeCVPR, GeoDataset, RasterDataset
+from torchgeo.datasets.utils import Sample
 
 from ..errors import InputError
 from ..review.inputs import ExportInputs
@@ -21,6 +22,7 @@ from ..sources import Box, LabelledImagery, LabelSource, Mosaic, make_mosaics
 from ..sources.legend import IGNORE, UNMAPPED
 from ..sources.rasters import read_codes
 from ..sources.scenes import ImageSource, Scene, find_scenes
+from .auto import as_shape
 from .profile import DataProfile
 
 
@@ -90,12 +92,12 @@ class StockLabels(LabelSource):
 class StockData:
     """Gives any other data module, or none, the interface of a SceneDataModule."""
 
-    is_raw = False
+    is_raw = holds_out = False
 
     def __init__(self, data: Any) -> None:
         self.data, self.has_scenes = data, isinstance(data, GeoDataModule)
-        size = getattr(data, 'patch_size', 0)
-        self.shape: Any = (size, size) if isinstance(size, int) else tuple(size)
+        self.chosen: dict[str, Any] = {}
+        self.shape = as_shape(getattr(data, 'patch_size', 0))
         self.batch_size: int = getattr(data, 'batch_size', 1)
 
     def profile(self, stage: str) -> DataProfile:
@@ -104,6 +106,13 @@ class StockData:
             return DataProfile()
         mean, std = (torch.as_tensor(v).flatten().tolist() for v in (self.data.mean, self.data.std))
         return DataProfile(mean=mean, std=std)
+
+    def follow(self, trained: DataProfile, stage: str | None) -> None:
+        """Do nothing: a stock data module has no ``auto`` settings to take from a checkpoint."""
+
+    def student_view(self, batch: Sample) -> Sample:
+        """Return a batch unchanged: a stock data module has augmented it for all networks."""
+        return batch
 
     def raw_images(self, image: Tensor) -> Tensor:
         """Undo the module's normalisation of images, ``(B, C, H, W)``."""

@@ -42,16 +42,9 @@ class LabelBlock:
         return self.counts[:-2]
 
 
-def block_size(pixels: int, patch: int) -> int:
-    """Choose a block's side: the patch's, doubled or halved to give some 40 blocks or more.
-
-    Args:
-        pixels: The area of all imagery, in pixels.
-        patch: A patch's side in pixels.
-    """
-    size = patch
-    while size * 2 <= 512:
-        size *= 2
+def block_size(pixels: int) -> int:
+    """Choose a block's side: 512 px, halved until imagery of this area has 40 blocks or more."""
+    size = 512
     while size >= 16 and pixels < 40 * size**2:
         size //= 2
     return size

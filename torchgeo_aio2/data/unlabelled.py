@@ -10,8 +10,10 @@ from torch.utils.data import DataLoader
 from torchgeo.datasets.utils import Sample, stack_samples
 
 from ..sources import Box, ImageSource, LabelledImagery, PolygonIndex, make_mosaics
+from ..sources.resampling import at_resolution
+from .augmentation import Augment
 from .dataset import SceneDataset
-from .samplers import Augment, Patch, RandomPatches
+from .samplers import Patch, RandomPatches
 from .split import Split
 from .survey import LabelBlock, block_size
 
@@ -25,20 +27,23 @@ class UnlabelledDataset(SceneDataset):
         patch: int,
         training: tuple[LabelledImagery, Split] | None = None,
         tags: Mapping[Path, np.ndarray] | None = None,
+        resolution: float | None = None,
     ) -> None:
         """Collect the blocks to sample from: the scenes, and unmapped parts of training imagery.
 
         Args:
             scenes: Images with no labels; there may be none.
-            patch: A patch's shorter side in pixels, from which the block size follows.
+            patch: A patch's shorter side in pixels; no block is smaller.
             training: The training imagery and its split, whose holdout is never shown.
             tags: Each tagged image's classes, from :func:`read_tags`. Others get -1 throughout.
+            resolution: Metres a pixel to resample the scenes to; default their own.
         """
         self.tags = tags = tags or {}
         # A tag is about one image, so a tagged image joins no mosaic.
         sets = [[s] for s in scenes if s.path in tags] + [[s for s in scenes if s.path not in tags]]
         mosaics = [mosaic for part in sets if part for mosaic in make_mosaics(part)]
-        size = block_size(sum(box.area for mosaic in mosaics for box in mosaic.boxes), patch)
+        mosaics = at_resolution(mosaics, resolution)
+        size = block_size(sum(box.area for mosaic in mosaics for box in mosaic.boxes))
         self.blocks = [
             _block(index, box, sum((box & mosaic.boxes[i]).area for i in mosaic.hits(box)))
             for index, mosaic in enumerate(mosaics)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..data.profile import DataProfile
 from ..errors import InputError
 from ..files import existing, staging
+from .compact import COMPACT
 
 FORMAT_VERSION = 1
 #: The key under which a checkpoint holds what is ours.
@@ -23,6 +24,8 @@ KEY = 'torchgeo_aio2'
 DATA = 'the data'
 #: The arguments that are taken from the data or the checkpoint if they are None.
 SIZES = ('in_channels', 'num_classes')
+#: Those that are taken from the checkpoint, or else chosen, if they are None.
+NETWORK = ('model', 'backbone', 'freeze_backbone')
 
 
 def own_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -109,6 +112,11 @@ def save_for_torchgeo(
         mean: Each band's mean, ``(C,)``.
         std: Each band's deviation.
     """
+    if arguments['model'] == COMPACT:
+        raise InputError(
+            'TorchGeo has no compact network. Load the checkpoint with Predictor, or train one of '
+            "TorchGeo's by naming `model`."
+        )
     names = ('model', 'backbone', 'task', 'num_filters', *SIZES)
     checkpoint = {
         'state_dict': network.state_dict(prefix='model.'),

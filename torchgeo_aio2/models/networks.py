@@ -1,4 +1,4 @@
-"""Building TorchGeo's networks, naming their outputs and normalising their inputs."""
+"""Building networks, naming their outputs and normalising their inputs."""
 
 import textwrap
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torchgeo.tasks import SemanticSegmentation
 
 from ..errors import InputError
+from ..tuning import FROZEN_PIXELS
+from .compact import COMPACT, CompactUNet
 from .weights import download_failed
 
 #: The name of the output that holds the classes' logits.
@@ -26,10 +28,33 @@ def split_outputs(output: Tensor, channels: Mapping[str, int]) -> dict[str, Tens
     return dict(zip(channels, output.split(list(channels.values()), 1), strict=True))
 
 
+def network_defaults(settings: Mapping[str, Any], pretrained: bool, pixels: int | None) -> dict:
+    """Fill in the ``model``, ``backbone`` and ``freeze_backbone`` that were left out.
+
+    Args:
+        settings: A task's arguments.
+        pretrained: Whether the network starts from trained weights.
+        pixels: The labelled ground, if it is known.
+    """
+    frozen = settings['freeze_backbone']
+    if not is_compact(settings):
+        model, backbone = settings['model'] or 'unet', settings['backbone'] or 'resnet50'
+        return {'model': model, 'backbone': backbone, 'freeze_backbone': bool(frozen)}
+    few = (
+        pretrained and (pixels or FROZEN_PIXELS) < FROZEN_PIXELS and not settings['freeze_decoder']
+    )
+    return {'model': COMPACT, 'freeze_backbone': few if frozen is None else frozen}
+
+
+def is_compact(settings: Mapping[str, Any]) -> bool:
+    """Say whether a task's arguments name the compact network, or no network at all."""
+    return (settings['model'] or settings['backbone'] or COMPACT) == COMPACT
+
+
 def make_network(
     settings: Mapping[str, Any], channels: Mapping[str, int], imagenet: bool = False
 ) -> nn.Module:
-    """Build the network that TorchGeo's segmentation task would.
+    """Build the compact network, or one that TorchGeo's segmentation task would.
 
     Args:
         settings: That task's ``model``, ``backbone``, ``in_channels`` and so on.
@@ -41,6 +66,13 @@ def make_network(
     count = sum(channels.values())
     arguments |= {'num_classes': count} if count > 1 else {'task': 'binary'}
     try:
+        if settings['model'] == COMPACT:
+            network = CompactUNet(
+                settings['in_channels'], count, imagenet, settings['freeze_backbone']
+            )
+            for part in (network.decoder, network.segmentation_head):
+                part.requires_grad_(not settings['freeze_decoder'])
+            return network
         # In a new context, or the command line would give it the calling task's arguments.
         return Context().run(SemanticSegmentation, weights=imagenet, **arguments).model
     except OSError as error:

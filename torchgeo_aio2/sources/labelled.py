@@ -12,6 +12,7 @@ from .boxes import Box
 from .legend import IGNORE, UNMAPPED, Legend
 from .mosaics import Mosaic
 from .polygons import PolygonIndex
+from .sizes import ObjectSize
 
 #: The value of a rejected addition in a verdict raster, where accepted ones have their class.
 REJECTED = UNMAPPED
@@ -27,10 +28,12 @@ class LabelSource:
     Attributes:
         legend: The classes.
         background: Whether unlabelled pixels inside the mapped area are class 0.
+        object_size: The size and number of the objects, in pixels of the first mosaic.
     """
 
     legend: Legend
     background = False
+    object_size: ObjectSize | None = None
 
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Read the labels of a window.

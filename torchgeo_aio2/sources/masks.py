@@ -14,12 +14,14 @@ from rasterio.warp import reproject, transform
 from ..errors import InputError, listing
 from ..files import shared_tail
 from .boxes import Box
+from .geometry import polygonize, transformed
 from .labelled import LabelSource
 from .legend import UNMAPPED, Classes, Legend, key, mask_legend
 from .mosaics import Mosaic, footprints
 from .polygons import concat_polygons
 from .rasters import COLOUR, NODATA, colour_code, open_raster, palette, read_codes, runs
 from .scenes import Georeference, Images, ImageSource
+from .sizes import ObjectSize
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,8 @@ UNCOVERED = np.iinfo(np.int32).min
 ROLE = r'(masks?|labels?|lbl|gt|seg|m|ann|target|images?|img|sat|rgb)'
 #: Stands in for the CRS when neither raster has one; GDAL then only scales and shifts.
 PLANE = 'LOCAL_CS["plane"]'
+#: The objects' size is taken from at most this many squares of the masks.
+SIZE_SQUARES = 16
 
 
 class MaskLabels(LabelSource):
@@ -131,7 +135,7 @@ class MaskLabels(LabelSource):
             for scene, box in zip(mosaic.scenes, mosaic.boxes, strict=True):
                 for path in self.matches[scene.path]:
                     for tile in box.tiles((1024, 1024)):
-                        codes = self._warp(path, scene, box, tile & box)
+                        codes = self._warp(path, mosaic, box, tile & box)
                         found = dict.fromkeys(np.unique(runs(codes)[1]).tolist(), path) | found
         found.pop(UNCOVERED, None)
         return found
@@ -144,13 +148,27 @@ class MaskLabels(LabelSource):
         """Read with this legend from now on, refusing codes that it lacks."""
         self.legend = legend.for_masks(self.found, self.classes)
 
+    @cached_property
+    def object_size(self) -> ObjectSize | None:  # type: ignore[override]
+        squares = [(mosaic, box) for mosaic in self.mosaics for box in mosaic.cells(1024)]
+        sample = squares[:: -(-len(squares) // SIZE_SQUARES)]
+        unit, polygons, classes = self.mosaics[0].pixel_area or 1, [], []
+        for mosaic, box in sample:
+            mask = self.read(mosaic, box)
+            shapes, values = polygonize(mask * (mask < UNMAPPED))
+            scale = Affine.scale(((mosaic.pixel_area or 1) / unit) ** 0.5)
+            polygons.append(transformed(shapes, scale))
+            classes.append(values)
+        share = len(sample) / len(squares)
+        return ObjectSize.of(np.concatenate(polygons), np.concatenate(classes), share)
+
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Mosaic the masks of the scenes in a window, and map their codes to class indices."""
         codes = np.full(box.shape, UNCOVERED, np.int32)
         for i in reversed(mosaic.hits(box)):
             part = box & mosaic.boxes[i]
             for path in self.matches[mosaic.scenes[i].path]:
-                own = self._warp(path, mosaic.scenes[i], mosaic.boxes[i], part)
+                own = self._warp(path, mosaic, mosaic.boxes[i], part)
                 target = codes[part.within(box)]
                 np.copyto(target, own, where=(own != UNCOVERED) & ((own != NODATA) | (target < 0)))
         _, values, lengths = runs(codes)
@@ -158,10 +176,11 @@ class MaskLabels(LabelSource):
         classes = [self.legend.index.get(code, UNMAPPED) for code in distinct.tolist()]
         return np.array(classes, np.uint8)[positions].repeat(lengths).reshape(box.shape)
 
-    def _warp(self, path: Path, scene: ImageSource, whole: Box, part: Box) -> np.ndarray:
+    def _warp(self, path: Path, mosaic: Mosaic, whole: Box, part: Box) -> np.ndarray:
         """Read a mask's codes on *part* of a scene at *whole*, both in the mosaic's pixels."""
-        mask, image = self.places[path], Georeference(scene.crs, scene.transform, scene.shape)
-        if mask.transform is None or image.transform is None:
+        place = mosaic.transform @ Affine.translation(whole.x0, whole.y0)
+        mask, image = self.places[path], Georeference(mosaic.crs, place, whole.shape)
+        if mask.transform is None or not mosaic.georeferenced:
             scale = Affine.scale(image.shape[1] / mask.shape[1], image.shape[0] / mask.shape[0])
             mask = Georeference(None, scale, mask.shape)
             image = Georeference(None, Affine.identity(), image.shape)

@@ -27,13 +27,21 @@ class Mosaic:
         boxes: Each scene's extent in the mosaic's pixels.
         box: The extent of the whole mosaic, from (0, 0).
         transform: From its pixels to its CRS, or to pixel space if it is not georeferenced.
+        native: The mosaic on the files' own grid; itself, unless it is resampled.
     """
+
+    native: 'Mosaic'
 
     def __init__(self, members: Sequence[tuple[ImageSource, tuple[int, int]]]) -> None:
         """Lay out scenes, each with its (column, row) on the first one's pixel grid."""
         left, top = (min(offset[axis] for _, offset in members) for axis in (0, 1))
-        self.scenes = [scene for scene, _ in members]
-        self.boxes = [Box.at(x - left, y - top, scene.shape) for scene, (x, y) in members]
+        scenes = [scene for scene, _ in members]
+        boxes = [Box.at(x - left, y - top, scene.shape) for scene, (x, y) in members]
+        transform = (scenes[0].transform or PIXEL_SPACE) @ Affine.translation(left, top)
+        self._lay_out(scenes, boxes, transform)
+
+    def _lay_out(self, scenes: list[ImageSource], boxes: list[Box], transform: Affine) -> None:
+        self.scenes, self.boxes, self.transform, self.native = scenes, boxes, transform, self
         self._corners = np.array(self.boxes).T
         self.box = Box(0, 0, *self._corners[2:].max(1).tolist())
         self.name, self.count = self.scenes[0].name, self.scenes[0].count
@@ -41,7 +49,6 @@ class Mosaic:
         place = self.scenes[0]
         self.crs: CRS | None = place.crs
         self.georeferenced = place.transform is not None
-        self.transform: Affine = (place.transform or PIXEL_SPACE) @ Affine.translation(left, top)
 
     @cached_property
     def coordinate_space(self) -> str:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rasterio.windows import Window
 from ..errors import InputError, listing
 from ..files import find_rasters
 from .rasters import open_raster, unreadable
+from .tiles import WEB_MERCATOR, Tile, find_tiles, other_levels
 
 log = logging.getLogger(__name__)
 
@@ -80,8 +81,8 @@ class Georeference:
 
 
 @lru_cache
-def _crs(wkt: str) -> CRS:
-    return CRS.from_wkt(wkt)
+def _crs(text: str) -> CRS:
+    return CRS(text)
 
 
 @dataclass(frozen=True)
@@ -173,16 +174,28 @@ def find_scenes(
     if not stacks or not all(stacks):
         raise InputError(f'{argument} is an empty list. Name a file, folder or glob.')
     stacks = _without_vrt_sources(list(dict.fromkeys(stacks)))
+    tiles = find_tiles(stack[0] for stack in stacks)
+    unused = other_levels(tiles, argument)
+    stacks = [stack for stack in stacks if stack[0] not in unused]
     alpha_is_data = any(_alpha_is_data(path) for stack in stacks[:16] for path in stack)
     if alpha_is_data:
         log.info(f'{argument}: the band marked as alpha holds measurements, and is used as one.')
     scenes = [_inspect(stack, bands, crs, alpha_is_data) for stack in stacks]
+    scenes = [_as_tile(scene, tiles.get(scene.path)) for scene in scenes]
     require_alike(scenes)
     if (pixels := sum(math.prod(scene.shape) for scene in scenes)) > MAX_PIXELS:
         raise InputError(
             f'{argument}: {pixels:,} pixels, over the limit of {MAX_PIXELS:,}. Name a part of them.'
         )
     return scenes
+
+
+def _as_tile(scene: Scene, tile: Tile | None) -> Scene:
+    """Georeference a square image by its name, unless its file does."""
+    height, width = scene.shape
+    if tile is None or scene.transform or height != width:
+        return scene
+    return replace(scene, crs=_crs(WEB_MERCATOR), transform=tile.transform(width))
 
 
 def require_alike(scenes: Sequence[Scene]) -> None:

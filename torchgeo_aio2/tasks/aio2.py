@@ -16,9 +16,15 @@ from ..callbacks.schedule import CorrectionSchedule, EpochSummary
 from ..errors import InputError
 from ..methods import metrics
 from ..methods.aio2 import Boundary, Calibration, Conflict, CorrectionRule, MeanTeacherWrapper
-from ..methods.aio2.completeness import CompletenessEstimator, CorrectionWeights
+from ..methods.aio2.completeness import (
+    CompletenessEstimator,
+    CorrectionWeights,
+    count_log_odds,
+    unseen_share,
+)
 from ..methods.aio2.o2c import MissedObjects, missed_objects
 from ..methods.aio2.settings import Base, Network, Settings, Trigger
+from ..methods.aio2.targets import warmup_target
 from ..methods.cct.unlabelled import CCTSettings
 from ..methods.losses import probabilities
 from ..models.checkpoints import KEY, own_state
@@ -34,6 +40,7 @@ class AIO2Segmentation(BaseSegmentation):
     """Semantic segmentation that puts missed objects back into its labels as it trains."""
 
     monitor, mode = SCORE, 'max'
+    _unseen_share: Tensor
 
     def __init__(
         self,
@@ -129,8 +136,13 @@ class AIO2Segmentation(BaseSegmentation):
     def correction_weights(self) -> CorrectionWeights:
         """How much correcting each class needs; as if half were missing, unless it is measured."""
         if self.settings.o2c_confident:
-            return self.evidence.correction_weights
+            return self.evidence.correction_weights(self._unseen_share)
         return CorrectionWeights(*torch.ones(2, self.num_classes, device=self.device))
+
+    @property
+    def _scarcity(self) -> float:
+        """How far to guard against memorising, from 0 to 1."""
+        return self.data_profile.scarcity if self.settings.o2c_confident else 0
 
     def _inherit(self, settings: dict[str, Any]) -> None:
         """Take settings from the data or a checkpoint, where none were given."""
@@ -148,6 +160,8 @@ class AIO2Segmentation(BaseSegmentation):
         self.mean_teacher = MeanTeacherWrapper(self.model, self.settings.alpha)
         self.calibration = Calibration(self.num_classes)
         self.evidence = CompletenessEstimator(self.num_classes)
+        self.register_buffer('_unseen_share', torch.ones(self.num_classes), persistent=False)
+        self._unseen_counts: Any = 0
         super().build_modules()
 
     def configure_callbacks(self) -> list[Callback]:
@@ -175,6 +189,7 @@ class AIO2Segmentation(BaseSegmentation):
     def on_train_epoch_start(self) -> None:
         self._added = torch.zeros(2, self.num_classes, dtype=torch.long, device=self.device)
         self._matrix = self._added.new_zeros(self.num_classes + 1, self.num_classes)
+        self._unseen_share[:] = torch.tensor(self.schedule.phase.unseen_share or 1.0)
         live = self.teacher if self.settings.correct_model == 'teacher' else self.model
         frozen = self.o2c_active and self.settings.correct_base == 'epoch'
         # In a tuple, so that it is not a submodule, which checkpoints would hold.
@@ -183,11 +198,14 @@ class AIO2Segmentation(BaseSegmentation):
     def training_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """Teach the student the given labels and, after the trigger, the objects that they miss."""
         batch, unlabelled = streams(batch)
-        x, labels = self.inputs(batch), self.given_labels(batch)
-        logits = self.class_logits(self.model, x)
+        labels = self.given_labels(batch)
+        logits = self.class_logits(self.model, self.inputs(self.data.student_view(batch)))
         target, weight = labels, None
         if self.o2c_active:
-            target, weight = self.correct(x, logits, labels, batch)
+            target, weight = self.correct(self.inputs(batch), logits, labels, batch)
+        elif self._scarcity and self.settings.trigger == 'plateau':
+            scores, fixed = probabilities(logits.detach()), batch.get('mask_fixed')
+            target = warmup_target(labels, scores, self.rule, fixed, self._scarcity)
         loss = self.total_loss(logits, labels, target, weight, unlabelled)
         self.log_training(loss, logits, labels)
         return loss
@@ -199,8 +217,8 @@ class AIO2Segmentation(BaseSegmentation):
         """Return the target and pixel weights of a correcting step; override it for a new rule.
 
         Args:
-            x: The normalised images.
-            logits: The student's output for them.
+            x: The normalised images, in their own colours.
+            logits: The student's output for them, which it may have seen in others.
             labels: The given labels, ``(B, H, W)``.
             batch: The whole batch.
         """
@@ -214,7 +232,8 @@ class AIO2Segmentation(BaseSegmentation):
             self._added[1, c] += (missed.added == c + 1).count_nonzero()
         pseudo_labels, correction_weights = settings.pseudo_labels, self.correction_weights
         target = pseudo_labels.target(labels, missed, rule, correction_weights)
-        return target, pseudo_labels.weight(labels, scores, missed, rule, correction_weights)
+        how = rule, correction_weights, self._scarcity
+        return target, pseudo_labels.weight(labels, scores, missed, *how)
 
     def _search(
         self,
@@ -245,11 +264,28 @@ class AIO2Segmentation(BaseSegmentation):
         logits = super().predicted_logits(batch)
         return self.calibration.apply_to(logits) if self.settings.o2c_confident else logits
 
+    @property
+    def _validates_unseen(self) -> bool:
+        """Whether this validation may steer the run: separate validation labels never do."""
+        fitting = self.stage == 'fit' and not self.trainer.sanity_checking
+        return fitting and self.data.holds_out and self.settings.has_rule
+
+    def evaluate(self, batch: Sample, stage: str) -> Tensor:
+        logits = super().evaluate(batch, stage)
+        if self._validates_unseen:
+            labels, fixed = self.given_labels(batch), batch.get('mask_fixed')
+            self._unseen_counts += count_log_odds(labels, probabilities(logits), self.rule, fixed)
+        return logits
+
     def on_validation_epoch_end(self) -> None:
         own = cast(Tensor, self.val_metrics.matrix)
         matrix = self.trainer.strategy.reduce(own.clone(), reduce_op='sum')
         score = metrics.omission_proof_score(matrix[:-1], self.settings.background_class)
         self.log(SCORE, score, prog_bar=True)
+        if self._validates_unseen:
+            counts, self._unseen_counts = self._unseen_counts, 0
+            share = unseen_share(self.trainer.strategy.reduce(counts, reduce_op='sum')).tolist()
+            self.schedule.phase.add_unseen(self.current_epoch, self._iou(matrix[:-1])[0], share)
         super().on_validation_epoch_end()
 
     def summarise_epoch(self) -> EpochSummary:
@@ -265,6 +301,8 @@ class AIO2Segmentation(BaseSegmentation):
             name = self.class_table[c]['name']
             values |= {f'added_objects/{name}': objects[c], f'added_pixels/{name}': pixels[c]}
             values[f'added_trust/{name}'] = trust[c]
+            if unseen := self.schedule.phase.unseen_share:
+                values[f'completeness/{name}'] = unseen[c]
         self.log_dict({k: float(v) for k, v in values.items()}, sync_dist=True)
         return EpochSummary(iou, chance, predicted, objects, trust)
 
@@ -282,6 +320,10 @@ class AIO2Segmentation(BaseSegmentation):
                 logits = self.class_logits(self.teacher, self.inputs(batch))
             self._count(logits, self.given_labels(batch))
         matrix = self.trainer.strategy.reduce(self._matrix, reduce_op='sum')[:-1].cpu()
+        return self._iou(matrix)
+
+    def _iou(self, matrix: Tensor) -> tuple[float, float, float]:
+        """Return the corrected classes' IoU, that of chance, and the share predicted as them."""
         classes = list(self.rule.classes if self.settings.has_rule else range(self.num_classes))
         shares = matrix / matrix.sum().clamp_min(1)
         scored = [c for c in classes if matrix[c].any()] or classes

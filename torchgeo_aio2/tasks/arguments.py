@@ -8,7 +8,7 @@ from lightning import LightningModule, Trainer
 
 from ..callbacks.trainers import config_saver
 from ..errors import InputError
-from ..models.checkpoints import SIZES
+from ..models.checkpoints import NETWORK, SIZES
 
 
 def resumes(trainer: Trainer) -> bool:
@@ -37,7 +37,7 @@ def given_arguments(trainer: Trainer, task: LightningModule) -> dict[str, Any]:
     arguments = {
         name: value
         for name, value in given.get('init_args', {}).items()
-        if value != used.get(name) and (value is not None or name not in SIZES)
+        if value != used.get(name) and (value is not None or name not in SIZES + NETWORK)
     }
     for name, value in arguments.items():  # So that the run's config.yaml tells the truth.
         used[name] = value

@@ -1,9 +1,10 @@
 """The base of our segmentation tasks."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import Callback
@@ -13,6 +14,7 @@ from torchgeo.datasets.utils import Sample
 from torchgeo.tasks import SemanticSegmentation
 from torchvision.models._api import WeightsEnum
 
+from ..callbacks.auto import choose_precision
 from ..callbacks.trainers import progress, validates
 from ..data.adapters import Data, adapt, request_samples
 from ..data.profile import DataProfile
@@ -20,8 +22,17 @@ from ..errors import InputError
 from ..methods.cct.features import with_features
 from ..methods.cct.unlabelled import CCTSettings, UnlabelledLoss
 from ..methods.losses import LossName, SegmentationLoss, probabilities
-from ..models.checkpoints import DATA, SIZES, class_table, save_for_torchgeo
-from ..models.networks import CLASSES, band_values, make_network, normalise, split_outputs
+from ..models.checkpoints import DATA, NETWORK, SIZES, class_table, save_for_torchgeo
+from ..models.compact import CompactUNet
+from ..models.networks import (
+    CLASSES,
+    band_values,
+    is_compact,
+    make_network,
+    network_defaults,
+    normalise,
+    split_outputs,
+)
 from ..models.predictor import Predictor
 from ..models.weights import find_weights, load_weights, normalisation_for
 from ..sources import IGNORE
@@ -30,6 +41,9 @@ from .arguments import resumes
 from .metrics import Scores
 from .pictures import log_picture
 
+log = logging.getLogger(__name__)
+
+Model = Literal['compact', 'unet', 'deeplabv3+', 'fcn', 'upernet', 'segformer', 'dpt']
 #: The attributes that exist once the network is built.
 BUILT = {'model', 'profile', 'channels', 'band_mean', 'band_std'}
 BUILT |= {'mean_teacher', 'calibration', 'evidence', 'consistency'}
@@ -62,6 +76,9 @@ class BaseSegmentation(SemanticSegmentation):
     def __init__(
         self,
         *,
+        model: Model | None = None,
+        backbone: str | None = None,
+        freeze_backbone: bool | None = None,
         in_channels: int | None = None,
         loss: LossName = 'ce+dice',
         ignore_index: int | None = IGNORE,
@@ -72,6 +89,11 @@ class BaseSegmentation(SemanticSegmentation):
         """Initialize the task.
 
         Args:
+            model: The network: "compact" (default), which starts from ImageNet unless *weights* is
+                false, or one of TorchGeo's.
+            backbone: The encoder of TorchGeo's models; default "resnet50". Alone, it means "unet".
+            freeze_backbone: Whether the encoder stays as it starts; by default only a pretrained
+                compact one does, on a small site.
             in_channels: Number of bands; default that of a SceneDataModule, else 3.
             loss: The loss. All of them skip ignored pixels; "bce" is "ce".
             ignore_index: A label to ignore. 255 always is.
@@ -81,6 +103,7 @@ class BaseSegmentation(SemanticSegmentation):
             **kwargs: The other arguments of TorchGeo's SemanticSegmentation.
         """
         own: Any = {'in_channels': in_channels, 'loss': loss, 'patience': patience}
+        own |= {'model': model, 'backbone': backbone, 'freeze_backbone': freeze_backbone}
         super().__init__(ignore_index=ignore_index, **own, **kwargs)
         self.compile_network, self._lr_given = compile_network, 'lr' in kwargs
         self.connect(None)
@@ -137,9 +160,10 @@ class BaseSegmentation(SemanticSegmentation):
 
     def build_network(self) -> nn.Module:
         """Return a new network; override it to train an architecture of your own."""
-        return make_network(
-            self.hparams, self.channels, imagenet=find_weights(self.weights) is True
-        )
+        return make_network(self.hparams, self.channels, imagenet=self._find_weights() is True)
+
+    def _find_weights(self) -> WeightsEnum | Path | bool:
+        return is_compact(self.hparams) if self.weights is None else find_weights(self.weights)
 
     def build_modules(self) -> None:
         """Create the modules that go with the network."""
@@ -148,7 +172,8 @@ class BaseSegmentation(SemanticSegmentation):
             self.consistency = UnlabelledLoss(self.model, channels, self.cct, background)
 
     def _build(self, profile: DataProfile) -> None:
-        settings, weights = self.hparams, find_weights(self.weights)
+        settings, weights = self.hparams, self._find_weights()
+        settings.update(network_defaults(settings, bool(weights), profile.pixels))
         usual = weights.meta.get('in_chans', 3) if isinstance(weights, WeightsEnum) else 3
         bands = settings['in_channels'] = settings['in_channels'] or profile.in_channels or usual
         found = settings['num_classes'] or len(profile.classes or ()) or 2
@@ -211,6 +236,8 @@ class BaseSegmentation(SemanticSegmentation):
 
     def setup(self, stage: str) -> None:
         """Build the network for the data, unless a checkpoint is about to."""
+        if self.is_built:
+            self.data.follow(self.profile, stage)
         self.stage, self.data_profile = stage, self.data.profile(stage)
         if resumes(self.trainer) or not (self.is_built or stage == 'fit'):
             return
@@ -219,7 +246,7 @@ class BaseSegmentation(SemanticSegmentation):
         self._prepare()
 
     def _start_from(self, profile: DataProfile) -> None:
-        weights = find_weights(self.weights)
+        weights = self._find_weights()
         checks.check_new_run(self.hparams, weights, profile)
         mean, std = normalisation_for(weights, profile)
         if not self.is_built:
@@ -238,10 +265,15 @@ class BaseSegmentation(SemanticSegmentation):
         if not self._lr_given:
             self.hparams['lr'] = arguments.get('lr', self.hparams['lr'])
         self.hparams.update({name: self.hparams[name] or facts[name] for name in SIZES})
+        self.hparams.update({n: arguments.get(n) for n in NETWORK if self.hparams[n] is None})
         changes = checks.changed_arguments(self.hparams, arguments)
-        profile, data = DataProfile.from_state_dict(facts), self.data_profile
+        profile = DataProfile.from_state_dict(facts)
+        self.data.follow(profile, self.stage)
+        data = self.data_profile = (
+            self.data.profile(self.stage) if self.stage else self.data_profile
+        )
         if not self.is_built:
-            self.weights = None
+            self.weights = False
             self._build(profile)
         self.profile = profile
         if self.stage:
@@ -252,9 +284,13 @@ class BaseSegmentation(SemanticSegmentation):
     def _prepare(self) -> None:
         checks.check_data(self.hparams, self.profile, self.data_profile)
         checks.check_patches(self.model, self.hparams, self.data, self.trainer)
+        if isinstance(self.model, CompactUNet):
+            choose_precision(self.trainer)
         if self.stage != 'fit':
             return
         self.profile = replace(self.profile, fingerprint=self.data_profile.fingerprint)
+        if isinstance(self.model, CompactUNet) and self.trainer.is_global_zero:
+            log.info(f'Network: compact, freeze_backbone={self.model.encoder.frozen}')
         if self.cct:
             unlabelled = getattr(self.datamodule, 'unlabelled', None)
             checks.check_unlabelled(unlabelled is not None or self.datamodule is None)
@@ -385,7 +421,13 @@ class BaseSegmentation(SemanticSegmentation):
         if self.train_metrics.update_called:
             super().on_train_epoch_end()
 
-    def _evaluate(self, batch: Sample, stage: str) -> Tensor:
+    def evaluate(self, batch: Sample, stage: str) -> Tensor:
+        """Score a batch and return its logits.
+
+        Args:
+            batch: Its labels are taken as given.
+            stage: ``val`` or ``test``.
+        """
         logits, labels = self.predicted_logits(batch), self.given_labels(batch)
         checks.check_labels(labels, self.num_classes)
         getattr(self, f'{stage}_metrics').update(logits, labels)
@@ -396,13 +438,13 @@ class BaseSegmentation(SemanticSegmentation):
 
     def validation_step(self, batch: Sample, batch_idx: int, dataloader_idx: int = 0) -> None:
         """Score a batch against its given labels."""
-        logits = self._evaluate(batch, 'val')
+        logits = self.evaluate(batch, 'val')
         if batch_idx == 0 and not self.trainer.sanity_checking and self.trainer.is_global_zero:
             log_picture(self, batch, logits)
 
     def test_step(self, batch: Sample, batch_idx: int, dataloader_idx: int = 0) -> None:
         """Score a batch against its given labels."""
-        self._evaluate(batch, 'test')
+        self.evaluate(batch, 'test')
 
     def predict_step(
         self, batch: Sample, batch_idx: int, dataloader_idx: int = 0

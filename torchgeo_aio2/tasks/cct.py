@@ -68,7 +68,7 @@ class CCTSegmentation(BaseSegmentation):
         """Teach the main decoder the labels, and the auxiliary ones the main one's predictions."""
         batch, unlabelled = streams(batch)
         labels = self.given_labels(batch)
-        logits = self.class_logits(self.model, self.inputs(batch))
+        logits = self.class_logits(self.model, self.inputs(self.data.student_view(batch)))
         loss = self.total_loss(logits, labels, labels, None, unlabelled)
         self.log_training(loss, logits, labels)
         return loss

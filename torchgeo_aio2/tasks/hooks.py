@@ -12,9 +12,11 @@ from torch import nn
 from torch.optim import AdamW
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
+from ..callbacks.auto import RecordChoices
 from ..callbacks.predict import WritePredictions
 from ..callbacks.quiet import QuietWarnings
 from ..callbacks.resume import ExactResume
+from ..callbacks.time_left import TimeLeft
 from ..callbacks.trainers import config_saver, find_callback, progress
 from ..errors import InputError
 from ..models.checkpoints import FORMAT_VERSION, KEY, own_state, plain, task_arguments
@@ -67,7 +69,8 @@ def configure_callbacks(task: Any) -> list[Callback]:
     if arguments := given_arguments(trainer, task):
         task.use_arguments(arguments)
     task.connect(trainer.datamodule)
-    kinds = [ExactResume, QuietWarnings] + [WritePredictions] * (trainer.state.fn == 'predict')
+    own = {'fit': [RecordChoices, TimeLeft], 'predict': [WritePredictions]}
+    kinds = [ExactResume, QuietWarnings, *own.get(trainer.state.fn, [])]
     return [kind() for kind in kinds if find_callback(trainer, kind) is None]
 
 

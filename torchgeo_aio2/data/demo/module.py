@@ -6,15 +6,16 @@ from typing import Any
 import geopandas
 import numpy as np
 import rasterio
-import shapely
 from affine import Affine
 from geopandas import GeoDataFrame
 
 from ...errors import InputError
 from ...files import atomic
+from ...review.measures import share_on
 from ...sources.drop import choose
 from ...sources.geometry import transformed
 from ...sources.vectors.gdal import write_geopackage_layer
+from ..auto import Auto
 from ..module import SceneDataModule
 from .town import generate_town
 
@@ -31,7 +32,7 @@ class DemoDataModule(SceneDataModule):
         drop_rate: float = 0.5,
         town_seed: int = 0,
         *,
-        patch_size: int | tuple[int, int] = 64,
+        patch_size: int | tuple[int, int] | Auto = 64,
         **kwargs: Any,
     ) -> None:
         """Describe the town; it is drawn when first needed.
@@ -90,15 +91,10 @@ class DemoDataModule(SceneDataModule):
 
     def judge_additions(self, additions: GeoDataFrame) -> str:
         """Say how many of the left-out buildings an export found: those that it covers by half."""
-        left_out = geopandas.read_file(self.folder / 'left_out.gpkg').geometry.to_numpy()
-        added = additions.geometry.to_numpy()
-        building, addition = shapely.STRtree(added).query(left_out, 'intersects')
-        shared = shapely.area(shapely.intersection(left_out[building], added[addition]))
-        found, right = (
-            (np.bincount(index, shared, len(shapes)) >= shapely.area(shapes) / 2).sum()
-            for index, shapes in ((building, left_out), (addition, added))
-        )
+        left_out = geopandas.read_file(self.folder / 'left_out.gpkg')
+        found = (share_on(left_out, additions) > 0.5).sum()
+        wrong = (share_on(additions, left_out) <= 0.5).sum()
         return (
             f'Found {found} of the {len(left_out)} left-out buildings; '
-            f'{len(added) - right} of the {len(added)} additions are not on one.'
+            f'{wrong} of the {len(additions)} additions are not on one.'
         )

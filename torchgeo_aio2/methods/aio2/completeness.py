@@ -13,6 +13,9 @@ from ...completeness import labelled_share
 from ...tuning import COMPLETENESS_MEMORY, TEACHER_PRECISION, TRUST_SPAN
 from .rule import CorrectionRule
 
+#: Log-odds on held-out ground are counted in this many bins of this width, around 0.
+BINS, BIN_WIDTH = 96, 0.25
+
 
 class CorrectionWeights(NamedTuple):
     """How strongly each class is corrected; both are ``(C,)``.
@@ -69,9 +72,49 @@ class CompletenessEstimator(nn.Module):
             marks |= certain
         return marks
 
-    @property
-    def correction_weights(self) -> CorrectionWeights:
-        """The weights that follow from the sums; zero for a class with no counts."""
-        share = labelled_share(self.sums[:, 2] + 1e-6, self.sums[:, 3])
+    def correction_weights(self, unseen: Tensor | float = 1.0) -> CorrectionWeights:
+        """Return the weights that follow from the sums; zero for a class with no counts.
+
+        Args:
+            unseen: Each class's labelled share on held-out ground. Memorising can only raise the
+                share on taught ground, so the lower of the two counts.
+        """
+        share = labelled_share(self.sums[:, 2] + 1e-6, self.sums[:, 3]).clamp(max=unseen)  # type: ignore[arg-type]
         trust = ((TEACHER_PRECISION - share) / TRUST_SPAN).clamp(0, 1)
         return CorrectionWeights(trust, (TEACHER_PRECISION / share - 1).clamp_min(0))
+
+
+def count_log_odds(
+    labels: Tensor, scores: Tensor, rule: CorrectionRule, fixed: Tensor | None = None
+) -> Tensor:
+    """Count pixels by their log-odds for each class, ``(C, 2, BINS)``: addable, then labelled.
+
+    Args:
+        labels: Given classes, ``(B, H, W)``.
+        scores: The teacher's probabilities, ``(B, C, H, W)``.
+        rule: The classes to count, and where they could be added.
+        fixed: Pixels to leave out, ``(B, H, W)``.
+    """
+    if fixed is not None:
+        labels = labels.masked_fill(fixed.bool().view_as(labels), -1)
+    counts, free = scores.new_zeros(scores.shape[1], 2, BINS), rule.free(labels)
+    for c in rule.classes:
+        bins = (scores[:, c].logit(1e-6).nan_to_num() / BIN_WIDTH + BINS / 2).clamp(0, BINS - 1)
+        cells, counted = bins.long() + BINS * (labels == c), free | (labels == c)
+        counts[c].view(-1).scatter_add_(0, cells.flatten(), counted.flatten().to(counts))
+    return counts
+
+
+def unseen_share(counts: Tensor) -> Tensor:
+    """Return each class's labelled share of the pixels that score as high as half of its labels.
+
+    This needs no threshold, so it holds however timid the teacher is on ground new to it. It is 1
+    for a class with no labels there.
+
+    Args:
+        counts: The sum of :func:`count_log_odds` over the held-out ground.
+    """
+    addable, labelled = counts.flip(2).cumsum(2).unbind(1)
+    median = (labelled < labelled[:, -1:] / 2).sum(1, keepdim=True)
+    share = labelled_share(labelled.gather(1, median), addable.gather(1, median))[:, 0]
+    return share.where(labelled[:, -1] > 0, 1)

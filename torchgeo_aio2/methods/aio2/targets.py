@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from ...tuning import NEAR_LABEL
+from ...tuning import FAINT_SHARE, MISSING_SHARE, NEAR_LABEL
 from ..losses import one_hot
 from ..morphology import dilate
 from .completeness import CorrectionWeights
@@ -65,6 +65,7 @@ class PseudoLabelTargets:
         missed: MissedObjects,
         rule: CorrectionRule,
         weights: CorrectionWeights,
+        scarcity: float = 0,
     ) -> Tensor:
         """Return each pixel's loss weight, ``(B, H, W)``: lower where its target is doubtful.
 
@@ -75,6 +76,8 @@ class PseudoLabelTargets:
             rule: The rule with which they were found.
             weights: Their ``trust`` scales the ignoring of outlines, and their ``shortfall`` scales
                 *near_weight* and *ignore_touching*.
+            scarcity: From 0 for many given objects to 1 for few. As far as that, background that
+                is faintly predicted is not taught either, or it would be memorised.
         """
         passed = missed.added.bool() if missed.faint is None else missed.added.bool() | missed.faint
         extra, doubt = scores.new_zeros(2, *labels.shape)
@@ -92,4 +95,35 @@ class PseudoLabelTargets:
             if self.ignore_touching:
                 touching = (scores[:, c] > rule.threshold) & ~passed
                 doubt = doubt.maximum(touching * weights.shortfall[c].clamp(max=1))
+            if scarcity:
+                least = rule.threshold * (1 - scarcity * (1 - FAINT_SHARE))
+                faint = (scores[:, c] > least) & ~missed.added.bool()
+                doubt = doubt.maximum(faint * weights.trust[c] * min(1, 2 * scarcity))
         return 1 + (self.near_weight - 1) * extra - doubt * far
+
+
+def warmup_target(
+    labels: Tensor, scores: Tensor, rule: CorrectionRule, fixed: Tensor | None, scarcity: float
+) -> Tensor:
+    """Return a ``(B, C, H, W)`` target that allows for objects being missing from the background.
+
+    It is each class's probability given that nobody has mapped it there, as in learning from
+    positive and unlabelled data. The more a pixel looks like an object, the less it is taught as
+    background, so a missed object is not memorised before the trigger fires.
+
+    Args:
+        labels: Given classes, ``(B, H, W)``.
+        scores: The student's own probabilities, ``(B, C, H, W)``.
+        rule: The classes that may be missing, and the background that they were left as.
+        fixed: Pixels where none is missing, ``(B, H, W)``.
+        scarcity: From 0, which gives the labels themselves, to 1 for few given objects.
+    """
+    given = one_hot(labels, scores.shape[1])
+    open_ground = labels == rule.background_class
+    if fixed is not None:
+        open_ground &= ~fixed.bool().view_as(labels)
+    prior = given.clone()
+    for c in rule.classes:
+        prior[:, c] += (open_ground & ~dilate(labels == c, NEAR_LABEL)) * MISSING_SHARE * scarcity
+    posterior = prior * scores.clamp_min(1e-6)
+    return posterior / posterior.sum(1, keepdim=True).clamp_min(1e-12)

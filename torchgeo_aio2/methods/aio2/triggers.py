@@ -103,18 +103,21 @@ def has_learnt(iou: float, chance: float) -> bool:
     return iou > chance + LEARNT_SHARE * (1 - chance)
 
 
-def on_plateau(curve: Sequence[float], steps_per_epoch: float, chance: float) -> bool:
+def on_plateau(
+    curve: Sequence[float], steps_per_epoch: float, chance: float, scarcity: float = 0
+) -> bool:
     """Say whether the curve has gained less than 5% from one span of epochs to the next.
 
     Spans are measured in steps, so that short epochs do not look flat, and a curve that has
     not left *chance* behind is a slow start, not a plateau.
 
     Args:
-        curve: The training IoU after each epoch.
+        curve: The teacher's IoU after each epoch.
         steps_per_epoch: Optimizer steps, to turn ``PLATEAU_STEPS`` into a span of epochs.
         chance: The IoU of predicting a class everywhere.
+        scarcity: From 0 for many given objects to 1 for few, which get a shorter span.
     """
-    span = max(1, round(PLATEAU_STEPS / steps_per_epoch))
+    span = max(1, round(np.interp(scarcity, (0, 1), PLATEAU_STEPS) / steps_per_epoch))
     if len(curve) < 2 * span:
         return False
     before, now = fmean(curve[-2 * span : -span]), fmean(curve[-span:])

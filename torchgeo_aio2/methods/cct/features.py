@@ -22,6 +22,8 @@ class FeatureHook(NamedTuple):
 
 def find_feature_hook(network: nn.Module) -> FeatureHook:
     """Choose a point where scales are fused; only a U-Net's finest skip connection bypasses it."""
+    if isinstance(own := getattr(network, 'feature_hook', None), FeatureHook):
+        return own
     modules = dict(network.named_modules())
     if 'backbone.6' in modules:  # TorchGeo's FCN
         return FeatureHook('backbone.6', modules['backbone.6'].in_channels, 1)

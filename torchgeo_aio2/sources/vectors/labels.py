@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -9,15 +10,19 @@ from geopandas import GeoDataFrame
 
 from ...errors import InputError
 from ..boxes import Box
-from ..geometry import repaired
+from ..geometry import repaired, transformed
 from ..labelled import LabelSource
 from ..legend import CLASS_INDEX, UNMAPPED, Classes, Legend, vector_legend
 from ..mosaics import Mosaic, footprints
 from ..polygons import PolygonIndex, file_outlines, to_mosaic_crs
 from ..scenes import Images
+from ..sizes import ObjectSize
 from .copying import check_readable
 from .layer import Layer
 from .origins import origin_field, withdrawn
+
+#: The objects' size is taken from about this many.
+SIZE_SAMPLE = 20_000
 
 
 def read_polygons(
@@ -113,7 +118,13 @@ class VectorLabels(LabelSource):
         self.legend = legend
         self.shapes = PolygonIndex(self.frame[['geometry']], self.classify(self.frame))
 
-    def hull(self, margin: int) -> PolygonIndex:
+    @cached_property
+    def object_size(self) -> ObjectSize | None:  # type: ignore[override]
+        step = max(1, len(self.frame) // SIZE_SAMPLE)
+        polygons = transformed(self.frame.geometry.to_numpy()[::step], ~self.mosaics[0].transform)
+        return ObjectSize.of(polygons, self.shapes.values[::step], 1 / step)
+
+    def hull(self, margin: float) -> PolygonIndex:
         """Return the polygons' convex hull, widened by *margin* pixels."""
         corners = shapely.get_coordinates(self.frame.geometry.to_numpy())
         hulls = [shapely.linestrings(corners).convex_hull] if len(corners) else []

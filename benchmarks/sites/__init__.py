@@ -1,0 +1,1 @@
+"""Real sites, from two paths: ``python -m benchmarks.sites``."""

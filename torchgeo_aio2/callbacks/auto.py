@@ -1,0 +1,55 @@
+"""Settings that a run chooses for itself, and the callback that records them."""
+
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins import MixedPrecision
+
+from ..data.auto import log_choices
+from ..files import atomic
+from .trainers import config_saver, run_folder
+
+
+def choose_precision(trainer: Trainer) -> None:
+    """Use bfloat16 where the hardware has it, unless the command line has named a precision."""
+    saver, device = config_saver(trainer), trainer.strategy.root_device.type
+    if saver is None or saver.config.trainer.precision or saver.config.trainer.plugins:
+        return
+    if _has_bfloat16(device):
+        trainer.strategy.precision_plugin = MixedPrecision('bf16-mixed', device)
+    saver.config.trainer.precision = trainer.precision
+    if trainer.is_global_zero:
+        log_choices({'precision': trainer.precision})
+
+
+def _has_bfloat16(device: str) -> bool:
+    if device == 'cuda':
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device == 'cpu' and torch.cpu._is_avx512_bf16_supported()
+
+
+def record_choices(config: Any, task: Any) -> None:
+    """Put what a task and its data have chosen in the place of ``auto``.
+
+    Args:
+        config: The parsed configuration of ``fit``; it is changed in place.
+        task: A task that has been set up.
+    """
+    for domain, part in task.parts.items():
+        data = config.data.init_args.domains[domain] if domain else config.data
+        for name, value in part.data.chosen.items():
+            if name in data.get('init_args', ()):
+                data.init_args[name] = value
+
+
+class RecordChoices(Callback):
+    """Writes the run's ``config.yaml`` again, with what was chosen."""
+
+    def on_fit_start(self, trainer: Trainer, task: Any) -> None:
+        if saver := config_saver(trainer):
+            record_choices(saver.config, task)
+            path = saver.save_to_log_dir and run_folder(trainer) / saver.config_filename
+            if path and trainer.is_global_zero and path.exists():
+                with atomic(path) as partial:
+                    partial.write_text(saver.parser.dump(saver.config, skip_none=False), 'utf-8')

@@ -1,0 +1,124 @@
+"""The settings that ``auto`` stands for, from the objects' size, the data and the device."""
+
+import logging
+import math
+import os
+from dataclasses import dataclass
+from typing import Any, Final, Literal
+
+import numpy as np
+
+from ..errors import InputError, listing
+from ..sources.sizes import ObjectSize
+from ..tuning import (
+    BATCH_PIXELS,
+    EPOCH_STEPS,
+    LEAST_PIXELS,
+    PATCH_RANGE,
+    SMALL_WIDTH,
+    UPSAMPLED_PIXELS,
+)
+
+log = logging.getLogger(__name__)
+
+Auto = Literal['auto']
+AUTO: Final = 'auto'
+#: Sixteen patches of 4,096 px. More than that fits no device, and must be a typing error.
+MAX_BATCH_PIXELS = 1 << 28
+#: What ``auto`` is where there are no training labels to go by, as in a prediction.
+UNINFORMED = {'patch_size': 256, 'batch_size': 4, 'num_workers': 0}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The settings of :class:`SceneDataModule` that may be ``auto``, as they were given."""
+
+    resolution: float | Auto | None
+    patch_size: int | tuple[int, int] | Auto
+    batch_size: int | Auto
+    length: int | Auto | None
+    num_workers: int | Auto
+
+    def resolved(self, chosen: dict[str, Any]) -> list[Any]:
+        """Check the settings, and list them with the chosen values in the place of ``auto``."""
+        known = UNINFORMED | chosen
+        values = {n: known.get(n) if value == AUTO else value for n, value in vars(self).items()}
+        for name, value in values.items():
+            least = 0 if name in ('resolution', 'num_workers') else 1
+            if isinstance(value, str) or (value is not None and not np.min(value) >= least):
+                raise InputError(f'{name}={value} must be at least {least}, or auto.')
+        if values['batch_size'] * math.prod(as_shape(values['patch_size'])) > MAX_BATCH_PIXELS:
+            raise InputError(
+                f'patch_size={self.patch_size} and batch_size={self.batch_size} are over the limit '
+                f'of {MAX_BATCH_PIXELS:,} pixels in a batch. Lower them.'
+            )
+        return list(values.values())
+
+
+def log_choices(chosen: dict[str, Any]) -> None:
+    """Say what ``auto`` has come to, if any setting is."""
+    if chosen:
+        log.info('Chosen: ' + listing(f'{name}={value}' for name, value in chosen.items()))
+
+
+def as_shape(size: Any) -> tuple[int, int]:
+    """Return the height and width that a ``patch_size`` stands for."""
+    height, width = (size, size) if isinstance(size, int) else size
+    return height, width
+
+
+def pixel_factor(size: ObjectSize | None, pixels: int) -> float:
+    """Choose a working pixel's side, in pixels of the files.
+
+    It is a power of two, so that all levels of a tile pyramid lead to the same grid.
+
+    Args:
+        size: The labelled objects' size in the files' pixels.
+        pixels: The area of the imagery in them.
+    """
+    if size is None:
+        return 1
+    wanted = math.floor(math.log2(size.small / SMALL_WIDTH))
+    coarsest = max(0, math.floor(math.log(pixels / LEAST_PIXELS, 4)))
+    finest = -1 if 4 * pixels <= UPSAMPLED_PIXELS else 0
+    return 2.0 ** min(max(wanted, finest), coarsest, 8)
+
+
+def patch_side(size: ObjectSize | None) -> int:
+    """Choose a patch that is about two typical objects wide; more context is only memorised."""
+    return int(np.clip(2 * (size.typical if size else 0) // 32 * 32, *PATCH_RANGE))
+
+
+def batch_size(pixels: int, patch: int, gpu: bool) -> int:
+    """Choose the patches in a batch: a small site is memorised sooner from large batches.
+
+    Args:
+        pixels: The labelled ground.
+        patch: A patch's area.
+        gpu: Whether training runs on an accelerator.
+    """
+    budget = np.clip(pixels / 16, BATCH_PIXELS[0], BATCH_PIXELS[1 + gpu])
+    return max(4, 2 ** int(math.log2(max(1, budget / patch))))
+
+
+def epoch_steps(pixels: int, batch: int, gpu: bool) -> int:
+    """Choose the steps in an epoch, which covers a quarter of a large site.
+
+    Args:
+        pixels: The labelled ground.
+        batch: The pixels in a step, over all ranks.
+        gpu: Whether training runs on an accelerator.
+    """
+    return int(np.clip(pixels / 4 / batch, EPOCH_STEPS[0], EPOCH_STEPS[1 + gpu]))
+
+
+def num_workers(cached: bool, gpu: bool, ranks: int) -> int:
+    """Choose the reading processes; a CPU that trains on cached imagery has none to spare.
+
+    Args:
+        cached: Whether all of the imagery stays in memory.
+        gpu: Whether training runs on an accelerator.
+        ranks: The training processes on this machine.
+    """
+    cores = (os.cpu_count() or 1) // ranks
+    return max(0, min(8, cores - 1)) if gpu else 0 if cached else min(2, cores // 4)

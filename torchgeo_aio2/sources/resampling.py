@@ -1,0 +1,87 @@
+"""Mosaics at a working resolution other than that of their files."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from affine import Affine
+from PIL import Image
+
+from ..errors import InputError
+from .boxes import Box
+from .mosaics import Mosaic
+
+#: A factor this close to a whole number is taken as it, so a rounded resolution blurs nothing.
+SNAP = 0.03
+#: The bounds on a working pixel's side, in pixels of the files.
+FACTORS = (1 / 8, 256)
+#: Pixels are resampled in squares of this side, so that memory does not grow with the factor.
+CHUNK = 2048
+
+
+class ResampledMosaic(Mosaic):
+    """A mosaic whose pixels are averaged, or interpolated, as they are read.
+
+    Attributes:
+        native: The mosaic on the files' own grid.
+        factor: A pixel's side in pixels of the files.
+    """
+
+    def __init__(self, native: Mosaic, factor: float) -> None:
+        corners = np.rint(np.array(native.boxes) / factor).astype(int)
+        corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + 1)
+        boxes = [Box(*box) for box in corners.tolist()]
+        self._lay_out(native.scenes, boxes, native.transform @ Affine.scale(factor))
+        self.native, self.factor = native, factor
+
+    def read(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        image, valid = np.zeros((self.count, *box.shape), self.dtype), np.zeros(box.shape, bool)
+        side = int(CHUNK / max(1, self.factor))
+        for part in (tile & box for tile in box.tiles((side, side))):
+            if self.hits(part):
+                image[part.within(box)], valid[part.within(box)] = self._resample(part)
+        return image, valid
+
+    def _resample(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        exact = np.array(box) * self.factor
+        source = Box(*map(math.floor, exact[:2]), *map(math.ceil, exact[2:]))
+        source = source.grown(int(self.factor < 1))
+        region = tuple(exact - source[:2] * 2)
+        how = Image.Resampling.BOX if self.factor > 1 else Image.Resampling.BILINEAR
+
+        def resized(band: np.ndarray) -> np.ndarray:
+            picture = Image.fromarray(band.astype(np.float32))
+            return np.asarray(picture.resize(box.shape[::-1], how, region))
+
+        pixels, present = self.native.read(source)
+        share = resized(present)
+        valid = (share >= 0.5) & self.covered(box)
+        # Nodata is read as 0, so dividing by the valid share keeps it out of the mean.
+        image = np.stack([resized(band) for band in pixels]) / share.clip(0.5) * valid
+        return image if self.dtype.kind == 'f' else image.round(), valid
+
+
+def at_resolution(mosaics: Sequence[Mosaic], resolution: float | None) -> list[Mosaic]:
+    """Resample mosaics that do not have a resolution already.
+
+    Args:
+        mosaics: Imagery on its files' own grid.
+        resolution: A pixel's side on the ground in metres, or None to leave them as they are.
+    """
+    return [mosaic if resolution is None else _resampled(mosaic, resolution) for mosaic in mosaics]
+
+
+def _resampled(mosaic: Mosaic, resolution: float) -> Mosaic:
+    if not (area := mosaic.pixel_area):
+        raise InputError(
+            f'resolution={resolution} is in metres, but {mosaic.name} has no CRS. Leave it out.'
+        )
+    factor = resolution / area**0.5
+    if abs(factor - round(factor)) < SNAP * factor:
+        factor = round(factor)
+    if not FACTORS[0] <= factor <= FACTORS[1]:
+        raise InputError(
+            f'resolution={resolution} must be from an eighth to {FACTORS[1]} times that of '
+            f'{mosaic.name}, which has {area**0.5:.3g} metres a pixel.'
+        )
+    return mosaic if factor == 1 else ResampledMosaic(mosaic, factor)
