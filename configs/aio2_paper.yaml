@@ -11,6 +11,7 @@ model:
   init_args:
     model: unet
     backbone: resnet18
+    weights: false
     task: binary
     loss: ce+dice
     alpha: 0.999

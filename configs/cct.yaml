@@ -5,13 +5,15 @@ trainer:
   log_every_n_steps: 10
 model:
   class_path: torchgeo_aio2.CCTSegmentation
-  init_args: {model: unet, backbone: resnet18, task: binary}
+  init_args: {model: compact, task: binary}
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:
     images: imagery/
     labels: osm_buildings.gpkg
     unlabelled_images: unlabelled/   # imagery outside `area` counts as unlabelled too
-    patch_size: 256
-    batch_size: 8
-    num_workers: 4
+    resolution: auto
+    patch_size: auto
+    batch_size: auto
+    length: auto
+    num_workers: auto

@@ -8,13 +8,15 @@ trainer:
       init_args: {output_dir: runs/cct_aio2/review}
 model:
   class_path: torchgeo_aio2.AIO2Segmentation
-  init_args: {model: unet, backbone: resnet18, task: binary, cct: true}
+  init_args: {model: compact, task: binary, cct: true}
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:
     images: imagery/
     labels: osm_buildings.gpkg
     unlabelled_images: unlabelled/
-    patch_size: 256
-    batch_size: 8
-    num_workers: 4
+    resolution: auto
+    patch_size: auto
+    batch_size: auto
+    length: auto
+    num_workers: auto

@@ -6,7 +6,7 @@ trainer:
 model:
   class_path: torchgeo_aio2.MultiDomainCCTSegmentation
   init_args:
-    shared: {model: unet, backbone: resnet18}
+    shared: {model: compact}
     domains:
       buildings: {task: binary}
       cover: {task: multiclass}
@@ -16,7 +16,23 @@ data:
     domains:
       buildings:
         class_path: torchgeo_aio2.SceneDataModule
-        init_args: {images: imagery/, labels: osm_buildings.gpkg, unlabelled_images: unlabelled/, batch_size: 8, num_workers: 2}
+        init_args:
+          images: imagery/
+          labels: osm_buildings.gpkg
+          unlabelled_images: unlabelled/
+          resolution: auto
+          patch_size: auto
+          batch_size: auto
+          length: auto
+          num_workers: auto
       cover:
         class_path: torchgeo_aio2.SceneDataModule
-        init_args: {images: cover/imagery/, labels: cover/masks/, unlabelled_images: cover/unlabelled/, batch_size: 8, num_workers: 2}
+        init_args:
+          images: cover/imagery/
+          labels: cover/masks/
+          unlabelled_images: cover/unlabelled/
+          resolution: auto
+          patch_size: auto
+          batch_size: auto
+          length: auto
+          num_workers: auto

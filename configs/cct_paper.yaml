@@ -8,6 +8,7 @@ model:
   init_args:
     model: unet
     backbone: resnet18
+    weights: false
     task: binary
     loss: ce
     abce: true
@@ -23,3 +24,4 @@ data:
     patch_size: 256
     batch_size: 8
     num_workers: 4
+    augment: flips+turns

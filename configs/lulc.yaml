@@ -1,7 +1,7 @@
 # Wall-to-wall land cover, in masks with the values 0 to 5 and 255 for unlabelled pixels.
 # There is no background class, so classes 1 and 2 may replace each other, and nothing else changes.
 trainer:
-  max_epochs: 150
+  max_epochs: 60
   default_root_dir: runs/lulc
   log_every_n_steps: 10
   callbacks:
@@ -10,20 +10,20 @@ trainer:
 model:
   class_path: torchgeo_aio2.AIO2Segmentation
   init_args:
-    model: unet
-    backbone: resnet18
+    model: compact
     task: multiclass
     num_classes: 6
     classes_to_correct: [1, 2]
     background_class: null
     ignore_index: 255
-    trigger: act
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:
     images: imagery/
     labels: masks/
     classes: [water, forest, grassland, cropland, built-up, bare]
-    patch_size: 256
-    batch_size: 16
-    num_workers: 4
+    resolution: auto
+    patch_size: auto
+    batch_size: auto
+    length: auto
+    num_workers: auto

@@ -56,7 +56,8 @@ def test_configuration(path, caplog):
     Path('tags.csv').write_text('a.tif,building')
     text = yaml.safe_load(path.read_text())
     model, data = text['model']['init_args'], text['data']['init_args']
-    model.get('shared', model)['backbone'] = 'tu-test_resnet'
+    if 'backbone' in model:
+        model['backbone'] = 'tu-test_resnet'
     for own in data['domains'].values() if 'domains' in data else [text['data']]:
         own['init_args'] |= SIZES | ({'size': 256} if path.stem == 'quickstart' else {})
     more = []

@@ -16,11 +16,13 @@ BEST_TOLERANCE = (0.01, 0.2)
 #: A network can memorise which objects are missing among this few given ones, and not this many.
 FEW_OBJECTS, MANY_OBJECTS = 60, 1000
 #: Until it is measured, the warm-up on few labels allows for this share of objects being missing.
-MISSING_SHARE = 0.5
+MISSING_SHARE = 0.6
 #: With few labels, background is not taught down to this share of the threshold.
 FAINT_SHARE = 0.75
 #: On less labelled ground than this, a pretrained compact encoder does better frozen.
 FROZEN_PIXELS = 8_000_000
+#: The default learning rate, and that of the compact decoder alone, which spoils no encoder.
+LEARNING_RATE, DECODER_RATE = 0.001, 0.004
 
 # Correction.
 #: Calibration raises log-odds in up to this many steps of this size: 0.08 becomes 0.5.
@@ -54,8 +56,10 @@ SMALL_WIDTH = 18
 #: Imagery is not coarsened below this area, nor enlarged beyond this one, which is quick to search.
 LEAST_PIXELS, UPSAMPLED_PIXELS = 250_000, 4_000_000
 PATCH_RANGE = (64, 256)
-#: The least, the most on a CPU, and the most on a GPU.
-BATCH_PIXELS, EPOCH_STEPS = (1 << 15, 1 << 16, 1 << 19), (20, 250, 500)
+#: A batch on a CPU, and the largest on a GPU.
+BATCH_PIXELS = (1 << 16, 1 << 19)
+#: The steps of the shortest epoch, the longest on a CPU, and the longest on a GPU.
+EPOCH_STEPS = (20, 250, 500)
 
 # Export and review.
 #: Predictions overshoot a label by up to this share of a typical object's side.

@@ -148,6 +148,7 @@ def modules(run, protocol, split, work, unlabelled):
     data = SceneDataModule(
         **files,
         val_fraction=0,
+        augment='flips+turns',
         patch_size=protocol.patch,
         batch_size=protocol.batch,
         length=(run.epoch or protocol.epoch) * protocol.batch,

@@ -1,5 +1,6 @@
-"""The imagery and the incomplete labels of each case."""
+"""The arguments of ``repair`` for each case: imagery, incomplete labels and any options."""
 
+import json
 import os
 from pathlib import Path
 
@@ -7,14 +8,15 @@ import geopandas
 import numpy as np
 import rasterio
 import shapely
+from affine import Affine
 
-from benchmarks.accuracy.datasets import made
+from benchmarks.accuracy.datasets import DUBAI, made, splits, spoilt
 from torchgeo_aio2.sources import Box, find_scenes, make_mosaics
 from torchgeo_aio2.sources.drop import choose, drop
 from torchgeo_aio2.sources.geometry import transformed
 
-IMAGES = {'banepa': 'train', 'atlanta': 'sample_geotiff.tif'}
-LABELS = {'atlanta': 'geotiff_labels.geojson'}
+IMAGES = {'banepa': 'train', 'atlanta': 'sample_geotiff.tif', 'slovenia': 's2_scene3.tif'}
+LABELS = {'atlanta': 'geotiff_labels.geojson', 'slovenia': 'lulc.tif'}
 
 
 def site(name):
@@ -56,12 +58,63 @@ def cropped(name, seed, work):
     boxes = (Box(x, y, x, y).grown(n).inside(mosaic.box) & mosaic.box for n in range(8, 9999, 4))
     box = next(b for b in boxes if shapely.intersects(shapely.box(*b), given).sum() >= 50)
 
-    def write(path):
-        transform = mosaic.transform @ rasterio.Affine.translation(box.x0, box.y0)
-        layout = {'height': box.shape[0], 'width': box.shape[1], 'count': 3, 'dtype': 'uint8'}
-        with rasterio.open(path, 'w', crs=mosaic.crs, transform=transform, **layout) as file:
-            image, valid = mosaic.read(box)
-            file.write(image)
-            file.write_mask(valid)
+    return made(work / f'{name}-crop-{seed}.tif', lambda p: _write(p, mosaic, box)), labels
 
-    return made(work / f'{name}-crop-{seed}.tif', write), labels
+
+def georeferenced(name, seed, work):
+    """Write zoom 19 as GeoTIFFs, since version 0.1 reads no XYZ tiles."""
+    images, labels = at_zoom(19)(name, seed, work)
+
+    def write(folder):
+        folder.mkdir()
+        for mosaic in make_mosaics(find_scenes(images, 'images')):
+            for scene, box in zip(mosaic.scenes, mosaic.boxes, strict=True):
+                _write(folder / f'{scene.path.stem}.tif', mosaic, box)
+
+    return made(work / f'{name}-geotiffs', write), labels
+
+
+def _write(path, mosaic, box):
+    transform = mosaic.transform @ Affine.translation(box.x0, box.y0)
+    layout = {'height': box.shape[0], 'width': box.shape[1], 'count': 3, 'dtype': 'uint8'}
+    with rasterio.open(path, 'w', crs=mosaic.crs, transform=transform, **layout) as file:
+        image, valid = mosaic.read(box)
+        file.write(image)
+        file.write_mask(valid)
+
+
+def complete(name, seed, work):
+    """Keep all labels, and leave the eastern column of tiles out, to test on."""
+    images, truth = site(name)
+    tiles = sorted(Path(images).glob('*.tif'))
+    east = tiles[-1].name.split('-')[1]
+    parts = [[str(t) for t in tiles if (t.name.split('-')[1] == east) == test] for test in (0, 1)]
+    return images, truth, *_split(*parts, truth)
+
+
+def _split(images, test_images, truth):
+    return (
+        f'--data.images={json.dumps(images)}',
+        f'--data.test_images={json.dumps(test_images)}',
+        f'--data.test_labels={truth}',
+    )
+
+
+def dubai(name, seed, work):
+    """Use the accuracy benchmark's split, and its labels with half dropped."""
+    parts = splits(name, work)
+    (images, truth), (test_images, _) = parts['train'], parts['test']
+    options = f'--data.classes={json.dumps(DUBAI)}', '--model.classes_to_correct=[1,2]'
+    labels = spoilt(name, truth, 'drop50', seed, work)
+    split = _split(images, test_images, truth)
+    return images[0], labels, *split, *options, '--model.background_class=0'
+
+
+def slovenia(name, seed, work):
+    """Turn half of the meadows, shrubs and settlements into forest; test on the complete mask."""
+    images, truth = site(name)
+    kinds = {'classes': ['3', '4', '8'], 'background': '2'}
+    labels = made(work / f'{name}-{seed}.tif', lambda p: drop(truth, p, 0.5, seed, **kinds))
+    classes = json.dumps({2: 0, 3: 1, 4: 2, 8: 3, 0: 255, 1: 255})
+    options = '--model.task=multiclass', '--model.background_class=0'
+    return images, labels, f'--data.classes={classes}', f'--data.test_labels={truth}', *options

@@ -1,12 +1,19 @@
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from torchgeo_aio2.methods.aio2.completeness import CompletenessEstimator, CorrectionWeights
+from torchgeo_aio2.methods.aio2.completeness import (
+    CompletenessEstimator,
+    CorrectionWeights,
+    count_log_odds,
+    unseen_share,
+)
 from torchgeo_aio2.methods.aio2.o2c import missed_objects
 from torchgeo_aio2.methods.aio2.rule import CorrectionRule
-from torchgeo_aio2.methods.aio2.targets import PseudoLabelTargets
+from torchgeo_aio2.methods.aio2.targets import PseudoLabelTargets, warmup_target
 from torchgeo_aio2.methods.losses import one_hot
-from torchgeo_aio2.tuning import TEACHER_PRECISION
+from torchgeo_aio2.tuning import MISSING_SHARE, TEACHER_PRECISION
 
 RULE = CorrectionRule([1], 0)
 
@@ -79,3 +86,32 @@ def test_the_bar_outlasts_a_batch_with_no_labels_and_complete_ground_is_not_coun
     before = evidence.correction_weights()
     evidence((scores[:, 1] > 0).long(), scores, RULE, torch.ones_like(labels))
     torch.testing.assert_close(evidence.correction_weights(), before)
+
+
+def test_with_few_labels_a_faint_object_is_not_taught_as_background():
+    labels, scores = street()
+    scores[0, :, 2:7, 25:30] = torch.tensor([0.55, 0.45])[:, None, None]
+    how = missed_objects(labels, scores, RULE), RULE, correction_weights(0, 0)
+    targets = PseudoLabelTargets('ignore', 3, 2, True)
+    many, few = (targets.weight(labels, scores, *how, scarcity)[0, 4] for scarcity in (0, 1))
+    assert many[[2, 17, 22, 27]].tolist() == [1, 1, 1, 1]
+    assert few[[2, 17, 22, 27]].tolist() == [1, 1, 1, 0]
+
+
+def test_the_warmup_allows_for_missing_objects_only_where_they_could_be():
+    labels, scores = street()
+    labels[0, 0], fixed = 255, torch.arange(34).expand(1, 9, 34) > 22
+    torch.testing.assert_close(warmup_target(labels, scores, RULE, fixed, 0), one_hot(labels, 2))
+    target = warmup_target(labels, scores, RULE, fixed, 1)[0]
+    odds = MISSING_SHARE * 0.9 / 0.1
+    expected = [1, 0, odds / (1 + odds), 0, 0]  # Given, beside it, further off, ground, fixed.
+    assert target[1, 4, [2, 6, 9, 13, 27]].tolist() == pytest.approx(expected, abs=1e-5)
+    torch.testing.assert_close(target.sum(0), (labels[0] != 255).float())
+
+
+@given(missing=st.integers(0, 9), bias=st.floats(-6, 3))
+def test_the_unseen_share_does_not_depend_on_how_timid_the_teacher_is(missing, bias):
+    labels = (torch.arange(40) < 10 - missing).long().expand(1, 3, 40)
+    p = (4.0 * (torch.arange(40) < 10) - 2 + bias).sigmoid().expand(1, 3, 40)
+    share = unseen_share(count_log_odds(labels, torch.stack([1 - p, p], 1), RULE))
+    assert share.tolist() == pytest.approx([1, 1 - missing / 10])

@@ -8,6 +8,7 @@ from lightning.pytorch.plugins import MixedPrecision
 
 from ..data.auto import log_choices
 from ..files import atomic
+from ..models.compact import COMPACT
 from .trainers import config_saver, run_folder
 
 
@@ -36,6 +37,9 @@ def record_choices(config: Any, task: Any) -> None:
         config: The parsed configuration of ``fit``; it is changed in place.
         task: A task that has been set up.
     """
+    if task.hparams.get('model') == COMPACT:
+        for name in ('model', 'freeze_backbone', 'lr'):
+            config.model.init_args[name] = task.hparams[name]
     for domain, part in task.parts.items():
         data = config.data.init_args.domains[domain] if domain else config.data
         for name, value in part.data.chosen.items():

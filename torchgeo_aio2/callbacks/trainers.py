@@ -10,9 +10,11 @@ from lightning import Trainer
 from lightning.pytorch.cli import SaveConfigCallback
 
 from ..data.adapters import Data
+from ..data.auto import widened
 from ..errors import InputError
 from ..files import local_path
 from ..inference.windows import SlidingWindow
+from ..models.compact import CompactUNet
 from ..models.predictor import Predictor
 
 
@@ -96,6 +98,5 @@ def window_for(trainer: Trainer, predictor: Predictor, data: Data, overlap: floa
     predictor.to(trainer.strategy.root_device).autocast = types.get(str(trainer.precision))
     if not (data.is_raw or predictor.profile.raw):  # The module may do more than subtract a mean.
         predictor.normalise = data.normalise  # type: ignore[union-attr]
-    height, width = (max(side, getattr(predictor.network, 'window', 0)) for side in data.shape)
-    batch = max(1, data.batch_size * math.prod(data.shape) // (height * width))
-    return SlidingWindow(predictor, (height, width), batch, overlap)
+    side = predictor.network.window if isinstance(predictor.network, CompactUNet) else 0
+    return SlidingWindow(predictor, *widened(data.shape, data.batch_size, side), overlap)

@@ -62,7 +62,7 @@ def _reader(run: dict[str, Any], layer: str | None) -> SourceReader:
     """Read the truth as the run read its labels."""
     config = yaml.safe_load(run['configuration'].get('yaml') or '{}')
     settings = config.get('data', {}).get('init_args', {})
-    labels = next(iter(run['inputs']['vector_labels']), {})
+    labels: dict = next(iter(run['inputs']['vector_labels']), {})
     vectors = Layer('', name=layer, crs=labels.get('crs'), line_width=labels.get('line_width'))
     return SourceReader(
         images_crs=settings.get('images_crs'),
@@ -107,8 +107,8 @@ def score(
     """
     georeferenced = read_run(path)['coordinates'] == 'map'
     return {
-        name: measure(additions[~(additions['score'] < min_score)], *others, georeferenced)
-        for name, additions, *others in compare(path, truth, layer)
+        name: measure(additions[~(additions['score'] < min_score)], missing, given, georeferenced)
+        for name, additions, missing, given in compare(path, truth, layer)
     }
 
 

@@ -42,7 +42,9 @@ class Sizes:
     def resolved(self, chosen: dict[str, Any]) -> list[Any]:
         """Check the settings, and list them with the chosen values in the place of ``auto``."""
         known = UNINFORMED | chosen
-        values = {n: known.get(n) if value == AUTO else value for n, value in vars(self).items()}
+        values: dict = {
+            n: known.get(n) if value == AUTO else value for n, value in vars(self).items()
+        }
         for name, value in values.items():
             least = 0 if name in ('resolution', 'num_workers') else 1
             if isinstance(value, str) or (value is not None and not np.min(value) >= least):
@@ -65,6 +67,18 @@ def as_shape(size: Any) -> tuple[int, int]:
     """Return the height and width that a ``patch_size`` stands for."""
     height, width = (size, size) if isinstance(size, int) else size
     return height, width
+
+
+def widened(shape: tuple[int, int], batch: int, side: int) -> tuple[tuple[int, int], int]:
+    """Return a shape with at least some side, and the batch size that keeps a batch's pixels.
+
+    Args:
+        shape: A training patch's height and width.
+        batch: The patches in a training batch.
+        side: The least side.
+    """
+    height, width = (max(side, own) for own in shape)
+    return (height, width), max(1, batch * math.prod(shape) // (height * width))
 
 
 def pixel_factor(size: ObjectSize | None, pixels: int) -> float:
@@ -97,7 +111,7 @@ def batch_size(pixels: int, patch: int, gpu: bool) -> int:
         patch: A patch's area.
         gpu: Whether training runs on an accelerator.
     """
-    budget = np.clip(pixels / 16, BATCH_PIXELS[0], BATCH_PIXELS[1 + gpu])
+    budget = np.clip(pixels / 16, BATCH_PIXELS[0], BATCH_PIXELS[gpu])
     return max(4, 2 ** int(math.log2(max(1, budget / patch))))
 
 

@@ -398,10 +398,17 @@ class SceneDataModule(GeoDataModule):
             return loader
         return self.unlabelled.beside(loader, self.shape, self.seed, self.augment)
 
-    def _whole(self, imagery: LabelledImagery) -> tuple[SceneDataset, Any]:
+    def _whole(self, imagery: LabelledImagery, shape: Any = None) -> tuple[SceneDataset, Any]:
         fill = self.split.mean if 'split' in self.__dict__ else None
         boxes = [(index, mosaic.box) for index, mosaic in enumerate(imagery.mosaics)]
-        return SceneDataset(imagery, fill=fill), LatticePatches(imagery.mosaics, boxes, self.shape)
+        patches = LatticePatches(imagery.mosaics, boxes, shape or self.shape)
+        return SceneDataset(imagery, fill=fill), patches
+
+    def test_on(self, side: int) -> None:
+        """Test on patches with at least this side, as the network will predict."""
+        if self.test_dataset is not None:
+            shape, self.test_batch_size = auto.widened(self.shape, self.batch_size, side)
+            self.test_dataset, self.test_sampler = self._whole(self.test_imagery, shape)
 
     def val_dataloader(self) -> DataLoader[Sample] | list:  # type: ignore[override]
         """Return the validation loader, or an empty list if there is no validation data."""

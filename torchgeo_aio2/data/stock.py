@@ -110,6 +110,9 @@ class StockData:
     def follow(self, trained: DataProfile, stage: str | None) -> None:
         """Do nothing: a stock data module has no ``auto`` settings to take from a checkpoint."""
 
+    def test_on(self, side: int) -> None:
+        """Do nothing: a stock data module has its own test patches."""
+
     def student_view(self, batch: Sample) -> Sample:
         """Return a batch unchanged: a stock data module has augmented it for all networks."""
         return batch

@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..files import existing, staging
 from .compact import COMPACT
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: The key under which a checkpoint holds what is ours.
 KEY = 'torchgeo_aio2'
 #: Stands for the imagery, labels and verdicts among the things that differ from a checkpoint's.
@@ -25,7 +25,9 @@ DATA = 'the data'
 #: The arguments that are taken from the data or the checkpoint if they are None.
 SIZES = ('in_channels', 'num_classes')
 #: Those that are taken from the checkpoint, or else chosen, if they are None.
-NETWORK = ('model', 'backbone', 'freeze_backbone')
+NETWORK = ('model', 'backbone', 'freeze_backbone', 'lr')
+#: What they were in format 1, which keeps only those that a domain was given.
+VERSION_1_NETWORK = {'model': 'unet', 'backbone': 'resnet50', 'freeze_backbone': False, 'lr': 0.001}
 
 
 def own_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -69,8 +71,9 @@ def task_arguments(checkpoint: dict[str, Any], domain: str = '') -> dict[str, An
     own, arguments = own_state(checkpoint), checkpoint['hyper_parameters']
     if domain:
         arguments = (arguments['shared'] or {}) | (arguments['domains'][domain] or {})
-    sizes = {name: own['data'][domain][name] for name in SIZES}
-    return arguments | own.get('settings', {}) | sizes
+    facts = own['data'][domain]
+    built = {name: facts[name] for name in SIZES + NETWORK if name in facts}
+    return VERSION_1_NETWORK | arguments | own.get('settings', {}) | built
 
 
 def plain(arguments: Mapping[str, Any], keep: Sequence[str] = ()) -> dict[str, Any]:

@@ -87,7 +87,7 @@ class Decoder(nn.Module):
 
 
 class CompactUNet(nn.Module):
-    """A U-Net of 0.9 million weights, of which 0.07 million learn if the encoder is frozen."""
+    """A U-Net of 0.9 million weights, of which 0.06 million learn if the encoder is frozen."""
 
     requires_divisible_input_shape = True
     #: It predicts better, and faster, on windows of this side than on small training patches.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchgeo.tasks import SemanticSegmentation
 
 from ..errors import InputError
-from ..tuning import FROZEN_PIXELS
+from ..tuning import DECODER_RATE, FROZEN_PIXELS, LEARNING_RATE
 from .compact import COMPACT, CompactUNet
 from .weights import download_failed
 
@@ -29,21 +29,28 @@ def split_outputs(output: Tensor, channels: Mapping[str, int]) -> dict[str, Tens
 
 
 def network_defaults(settings: Mapping[str, Any], pretrained: bool, pixels: int | None) -> dict:
-    """Fill in the ``model``, ``backbone`` and ``freeze_backbone`` that were left out.
+    """Choose those of ``model``, ``backbone``, ``freeze_backbone`` and ``lr`` that are None.
 
     Args:
         settings: A task's arguments.
         pretrained: Whether the network starts from trained weights.
         pixels: The labelled ground, if it is known.
     """
-    frozen = settings['freeze_backbone']
-    if not is_compact(settings):
-        model, backbone = settings['model'] or 'unet', settings['backbone'] or 'resnet50'
-        return {'model': model, 'backbone': backbone, 'freeze_backbone': bool(frozen)}
-    few = (
-        pretrained and (pixels or FROZEN_PIXELS) < FROZEN_PIXELS and not settings['freeze_decoder']
-    )
-    return {'model': COMPACT, 'freeze_backbone': few if frozen is None else frozen}
+    if is_compact(settings):
+        small = pixels is not None and pixels < FROZEN_PIXELS
+        frozen = settings['freeze_backbone']
+        if frozen is None:
+            frozen = pretrained and small and not settings['freeze_decoder']
+        rate = DECODER_RATE if frozen else LEARNING_RATE
+        usual = {'model': COMPACT, 'freeze_backbone': frozen, 'lr': rate}
+    else:
+        usual = {
+            'model': 'unet',
+            'backbone': 'resnet50',
+            'freeze_backbone': False,
+            'lr': LEARNING_RATE,
+        }
+    return {name: value for name, value in usual.items() if settings[name] is None}
 
 
 def is_compact(settings: Mapping[str, Any]) -> bool:
@@ -71,7 +78,7 @@ def make_network(
                 settings['in_channels'], count, imagenet, settings['freeze_backbone']
             )
             for part in (network.decoder, network.segmentation_head):
-                part.requires_grad_(not settings['freeze_decoder'])
+                part.requires_grad_(not settings.get('freeze_decoder'))
             return network
         # In a new context, or the command line would give it the calling task's arguments.
         return Context().run(SemanticSegmentation, weights=imagenet, **arguments).model

@@ -14,7 +14,7 @@ from .mosaics import Mosaic
 #: A factor this close to a whole number is taken as it, so a rounded resolution blurs nothing.
 SNAP = 0.03
 #: The bounds on a working pixel's side, in pixels of the files.
-FACTORS = (1 / 8, 256)
+FACTORS = (0.1, 300)
 #: Pixels are resampled in squares of this side, so that memory does not grow with the factor.
 CHUNK = 2048
 
@@ -45,9 +45,11 @@ class ResampledMosaic(Mosaic):
     def _resample(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
         exact = np.array(box) * self.factor
         source = Box(*map(math.floor, exact[:2]), *map(math.ceil, exact[2:]))
-        source = source.grown(int(self.factor < 1))
+        # Pillow's box filter takes whole pixels or none, so it suits whole factors alone.
+        whole = self.factor % 1 == 0
+        source = source if whole else source.grown(math.ceil(self.factor))
         region = tuple(exact - source[:2] * 2)
-        how = Image.Resampling.BOX if self.factor > 1 else Image.Resampling.BILINEAR
+        how = Image.Resampling.BOX if whole else Image.Resampling.BILINEAR
 
         def resized(band: np.ndarray) -> np.ndarray:
             picture = Image.fromarray(band.astype(np.float32))
@@ -77,11 +79,11 @@ def _resampled(mosaic: Mosaic, resolution: float) -> Mosaic:
             f'resolution={resolution} is in metres, but {mosaic.name} has no CRS. Leave it out.'
         )
     factor = resolution / area**0.5
-    if abs(factor - round(factor)) < SNAP * factor:
-        factor = round(factor)
     if not FACTORS[0] <= factor <= FACTORS[1]:
         raise InputError(
-            f'resolution={resolution} must be from an eighth to {FACTORS[1]} times that of '
+            f'resolution={resolution} must be from {FACTORS[0]} to {FACTORS[1]} times that of '
             f'{mosaic.name}, which has {area**0.5:.3g} metres a pixel.'
         )
+    if abs(factor - round(factor)) < SNAP * factor:
+        factor = round(factor)
     return mosaic if factor == 1 else ResampledMosaic(mosaic, factor)

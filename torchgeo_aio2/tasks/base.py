@@ -1,6 +1,5 @@
 """The base of our segmentation tasks."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from torchvision.models._api import WeightsEnum
 from ..callbacks.auto import choose_precision
 from ..callbacks.trainers import progress, validates
 from ..data.adapters import Data, adapt, request_samples
+from ..data.auto import log_choices
 from ..data.profile import DataProfile
 from ..errors import InputError
 from ..methods.cct.features import with_features
@@ -40,8 +40,6 @@ from . import checks, hooks
 from .arguments import resumes
 from .metrics import Scores
 from .pictures import log_picture
-
-log = logging.getLogger(__name__)
 
 Model = Literal['compact', 'unet', 'deeplabv3+', 'fcn', 'upernet', 'segformer', 'dpt']
 #: The attributes that exist once the network is built.
@@ -82,6 +80,7 @@ class BaseSegmentation(SemanticSegmentation):
         in_channels: int | None = None,
         loss: LossName = 'ce+dice',
         ignore_index: int | None = IGNORE,
+        lr: float | None = None,
         patience: int | None = None,
         compile_network: bool = False,
         **kwargs: Any,
@@ -97,15 +96,16 @@ class BaseSegmentation(SemanticSegmentation):
             in_channels: Number of bands; default that of a SceneDataModule, else 3.
             loss: The loss. All of them skip ignored pixels; "bce" is "ce".
             ignore_index: A label to ignore. 255 always is.
+            lr: The learning rate; default 0.001, or 0.004 if the compact encoder is frozen.
             patience: Epochs with no better validation result after which the learning rate is
                 cut to a tenth; default never.
             compile_network: Whether to train through torch.compile.
             **kwargs: The other arguments of TorchGeo's SemanticSegmentation.
         """
-        own: Any = {'in_channels': in_channels, 'loss': loss, 'patience': patience}
+        own: Any = {'in_channels': in_channels, 'loss': loss, 'lr': lr, 'patience': patience}
         own |= {'model': model, 'backbone': backbone, 'freeze_backbone': freeze_backbone}
         super().__init__(ignore_index=ignore_index, **own, **kwargs)
-        self.compile_network, self._lr_given = compile_network, 'lr' in kwargs
+        self.compile_network, self._lr_given = compile_network, lr is not None
         self.connect(None)
         self.register_state_dict_pre_hook(hooks.require_network)
         self.register_load_state_dict_pre_hook(hooks.require_network)
@@ -263,9 +263,9 @@ class BaseSegmentation(SemanticSegmentation):
             arguments: The task's arguments at that time.
         """
         if not self._lr_given:
-            self.hparams['lr'] = arguments.get('lr', self.hparams['lr'])
+            self.hparams['lr'] = arguments['lr']
         self.hparams.update({name: self.hparams[name] or facts[name] for name in SIZES})
-        self.hparams.update({n: arguments.get(n) for n in NETWORK if self.hparams[n] is None})
+        self.hparams.update({n: arguments[n] for n in NETWORK if self.hparams[n] is None})
         changes = checks.changed_arguments(self.hparams, arguments)
         profile = DataProfile.from_state_dict(facts)
         self.data.follow(profile, self.stage)
@@ -286,11 +286,12 @@ class BaseSegmentation(SemanticSegmentation):
         checks.check_patches(self.model, self.hparams, self.data, self.trainer)
         if isinstance(self.model, CompactUNet):
             choose_precision(self.trainer)
+            self.data.test_on(self.model.window)
         if self.stage != 'fit':
             return
         self.profile = replace(self.profile, fingerprint=self.data_profile.fingerprint)
         if isinstance(self.model, CompactUNet) and self.trainer.is_global_zero:
-            log.info(f'Network: compact, freeze_backbone={self.model.encoder.frozen}')
+            log_choices({n: self.hparams[n] for n in NETWORK if self.hparams[n] is not None})
         if self.cct:
             unlabelled = getattr(self.datamodule, 'unlabelled', None)
             checks.check_unlabelled(unlabelled is not None or self.datamodule is None)
@@ -306,8 +307,8 @@ class BaseSegmentation(SemanticSegmentation):
 
     def data_facts(self) -> dict[str, Any]:
         """Return what the data has told the task, for a checkpoint."""
-        sizes = {name: self.hparams[name] for name in SIZES}
-        return self.profile.state_dict() | sizes | {'channels': self.channels}
+        built = {name: self.hparams[name] for name in SIZES + NETWORK}
+        return self.profile.state_dict() | built | {'channels': self.channels}
 
     def to_predictor(self, state: dict[str, Tensor] | None = None, **settings: Any) -> Predictor:
         """Return a Predictor with a copy of this task's weights.

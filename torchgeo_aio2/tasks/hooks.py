@@ -69,7 +69,7 @@ def configure_callbacks(task: Any) -> list[Callback]:
     if arguments := given_arguments(trainer, task):
         task.use_arguments(arguments)
     task.connect(trainer.datamodule)
-    own = {'fit': [RecordChoices, TimeLeft], 'predict': [WritePredictions]}
+    own: dict = {'fit': [RecordChoices, TimeLeft], 'predict': [WritePredictions]}
     kinds = [ExactResume, QuietWarnings, *own.get(trainer.state.fn, [])]
     return [kind() for kind in kinds if find_callback(trainer, kind) is None]
 

@@ -79,7 +79,7 @@ class CompletenessEstimator(nn.Module):
             unseen: Each class's labelled share on held-out ground. Memorising can only raise the
                 share on taught ground, so the lower of the two counts.
         """
-        share = labelled_share(self.sums[:, 2] + 1e-6, self.sums[:, 3]).clamp(max=unseen)  # type: ignore[arg-type]
+        share = labelled_share(self.sums[:, 2] + 1e-6, self.sums[:, 3]).clamp(max=unseen)
         trust = ((TEACHER_PRECISION - share) / TRUST_SPAN).clamp(0, 1)
         return CorrectionWeights(trust, (TEACHER_PRECISION / share - 1).clamp_min(0))
 

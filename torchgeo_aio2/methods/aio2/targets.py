@@ -95,10 +95,10 @@ class PseudoLabelTargets:
             if self.ignore_touching:
                 touching = (scores[:, c] > rule.threshold) & ~passed
                 doubt = doubt.maximum(touching * weights.shortfall[c].clamp(max=1))
-            if scarcity:
+            if scarcity:  # Whatever the trust: a few mapped streets can look complete.
                 least = rule.threshold * (1 - scarcity * (1 - FAINT_SHARE))
                 faint = (scores[:, c] > least) & ~missed.added.bool()
-                doubt = doubt.maximum(faint * weights.trust[c] * min(1, 2 * scarcity))
+                doubt = doubt.maximum(faint * min(1, 2 * scarcity))
         return 1 + (self.near_weight - 1) * extra - doubt * far
 
 
@@ -114,12 +114,12 @@ def warmup_target(
     Args:
         labels: Given classes, ``(B, H, W)``.
         scores: The student's own probabilities, ``(B, C, H, W)``.
-        rule: The classes that may be missing, and the background that they were left as.
+        rule: The classes that may be missing, and those that they were left as.
         fixed: Pixels where none is missing, ``(B, H, W)``.
         scarcity: From 0, which gives the labels themselves, to 1 for few given objects.
     """
     given = one_hot(labels, scores.shape[1])
-    open_ground = labels == rule.background_class
+    open_ground = rule.free(labels)
     if fixed is not None:
         open_ground &= ~fixed.bool().view_as(labels)
     prior = given.clone()
