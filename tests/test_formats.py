@@ -5,6 +5,7 @@ from pathlib import Path
 
 import geopandas
 import numpy as np
+import pytest
 import torch
 
 from tests.making import (
@@ -21,7 +22,7 @@ from tests.making import (
     town,
     whole,
 )
-from torchgeo_aio2 import AIO2Segmentation
+from torchgeo_aio2 import AIO2Segmentation, Predictor
 
 FIXTURES = Path(__file__).with_name('fixtures')
 
@@ -33,6 +34,18 @@ def test_checkpoint_version_1_predicts_and_resumes():
     assert (predicted.numpy() == burnt(MAPPED + MISSING)).mean() > 0.97
     torchgeo('fit', *config(trainer={'max_epochs': 5}), '--ckpt_path', FIXTURES / 'v1.ckpt')
     assert len(saved()['torchgeo_aio2']['phase']['curve']) == 5
+
+
+def test_checkpoint_version_2_predicts_at_its_resolution_and_resumes():
+    predictor = Predictor.from_checkpoint(FIXTURES / 'v2.ckpt')
+    assert (predictor.profile.resolution, predictor.profile.objects) == pytest.approx(
+        (0.15, 8), 0.01
+    )
+    arguments = config(town() | {'resolution': 'auto'}, trainer={'max_epochs': 5}, export={})
+    torchgeo('fit', *arguments, '--ckpt_path', FIXTURES / 'v2.ckpt')
+    assert len(saved()['torchgeo_aio2']['phase']['unseen_curve']) == 5
+    added = on_grid(geopandas.read_file('review/corrections.gpkg', layer='additions'))
+    assert (added == burnt(MISSING)).mean() > 0.97
 
 
 def test_geopackage_version_1_trains_merges_and_reports():

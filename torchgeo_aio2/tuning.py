@@ -14,11 +14,12 @@ BEST_TOLERANCE = (0.01, 0.2)
 
 # Few labels.
 #: A network can memorise which objects are missing among this few given ones, and not this many.
-FEW_OBJECTS, MANY_OBJECTS = 60, 1000
+FEW_OBJECTS, MANY_OBJECTS = 30, 1000
 #: Until it is measured, the warm-up on few labels allows for this share of objects being missing.
-MISSING_SHARE = 0.6
-#: With few labels, background is not taught down to this share of the threshold.
-FAINT_SHARE = 0.75
+MISSING_SHARE = 0.65
+#: With the fewest labels, background is not taught down to this share of the threshold. That
+#: costs precision, so it goes with the square of their scarcity.
+FAINT_SHARE = 0.5
 #: On less labelled ground than this, a pretrained compact encoder does better frozen.
 FROZEN_PIXELS = 8_000_000
 #: The default learning rate, and that of the compact decoder alone, which spoils no encoder.

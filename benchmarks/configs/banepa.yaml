@@ -20,3 +20,4 @@ data:
     patch_size: 128
     batch_size: 6
     length: 240
+    augment: flips+turns

@@ -22,3 +22,4 @@ data:
     patch_size: 64
     batch_size: 16
     length: 640
+    augment: flips+turns

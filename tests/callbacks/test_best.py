@@ -29,10 +29,15 @@ class Scored(Perfect):
         super().log(name, scores[self.current_epoch] if name == 'val_score' else value, **options)
 
 
-def fit(trainer=(), *more):
+def fit(trainer=(), *more, separate=True):
+    data = town()
+    if separate:
+        there = PLACE @ Affine.translation(900, 0)
+        data['val_images'] = raster('val.tif', picture(), there)
+        data['val_labels'] = raster('val_mask.tif', burnt(MAPPED), there)
     trainer = {'max_epochs': 6} | dict(trainer)
     task = 'tests.callbacks.test_best.Scored'
-    torchgeo('fit', *config(None, {'trigger': 1}, trainer, {}, task=task), *more)
+    torchgeo('fit', *config(data, {'trigger': 1}, trainer, {}, task=task), *more)
     latest = max(Path('review').glob('*.gpkg'), key=lambda path: len(path.name))
     return geopandas.read_file(latest, layer='run')['epoch'][0]
 
@@ -63,6 +68,10 @@ def test_the_latest_of_the_best_after_the_trigger_is_kept_and_exported():
         'best.ckpt': 3,
         'epoch=5-step=12.ckpt': 5,
     }
+
+
+def test_a_score_on_a_handful_of_held_out_objects_must_fall_further():
+    assert fit(separate=False) == 5
 
 
 @pytest.mark.parametrize('after', [1, 3, 4, 5, 6])

@@ -19,8 +19,10 @@ from tests.making import (
     module,
     raster,
     torchgeo,
+    town,
     vector,
 )
+from torchgeo_aio2 import SceneDataModule
 from torchgeo_aio2.data import auto
 from torchgeo_aio2.sources.sizes import ObjectSize
 
@@ -97,3 +99,10 @@ def test_choices_are_recorded_and_a_checkpoint_keeps_its_own():
         np.testing.assert_array_equal(backdrop.read(), image)
     torchgeo('fit', *arguments, '--ckpt_path', path, '--trainer.max_epochs=2')
     assert 'resolution: 0.6' in (last_checkpoint().parents[1] / 'config.yaml').read_text()
+
+
+def test_a_size_that_a_program_sets_later_stays():
+    data = SceneDataModule(**town(), patch_size='auto')
+    data.batch_size = 3
+    data.setup('fit')
+    assert len(next(iter(data.train_dataloader()))['image']) == 3

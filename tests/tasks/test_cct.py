@@ -27,9 +27,10 @@ from tests.making import (
 )
 from tests.tasks.test_aio2 import MODELS, assert_same_weights, logged
 from tests.tasks.test_stock import landcover_ai
-from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation
+from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation, Predictor
 from torchgeo_aio2.methods.cct.features import encoder_parameters, with_features
 from torchgeo_aio2.methods.losses import probabilities
+from torchgeo_aio2.models.checkpoints import task_arguments
 
 CCT = 'torchgeo_aio2.CCTSegmentation'
 AWAY = PLACE @ Affine.translation(900, 0)
@@ -216,3 +217,17 @@ def test_domains_share_an_encoder_and_have_their_own_metrics_and_predictions():
     for path, count in (('houses/image', 1), ('cover/five', 3)):
         with rasterio.open(f'run/version_2/predictions/{path}_probabilities.tif') as file:
             assert file.count == count
+
+
+def test_domains_keep_a_default_network_that_their_arguments_do_not_name():
+    arguments = [*domains_config(), '--model.shared={"model": null}']
+    torchgeo('fit', *arguments)
+    torchgeo('fit', *arguments, '--ckpt_path', last_checkpoint(), '--trainer.max_epochs=3')
+    assert Predictor.from_checkpoint(last_checkpoint(), domain='cover').network.encoder.frozen
+
+    checkpoint = saved()  # In format 1, no name meant TorchGeo's default.
+    checkpoint['hyper_parameters']['shared'] = None
+    for name in ('model', 'backbone', 'freeze_backbone', 'lr'):
+        del checkpoint['torchgeo_aio2']['data']['cover'][name]
+    old = task_arguments(checkpoint, 'cover')
+    assert (old['model'], old['backbone'], old['lr']) == ('unet', 'resnet50', 0.001)

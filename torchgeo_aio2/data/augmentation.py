@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import grid_sample
 
 from ..sources import Box
 from ..tuning import JITTER_BRIGHTNESS, JITTER_CONTRAST, JITTER_SATURATION, JITTER_TINT
@@ -45,11 +45,10 @@ class Warp(NamedTuple):
             box: The patch.
         """
         height, width = self.source(box).shape
-        matrix = self.matrix * box.shape[::-1] / [[width], [height]]
-        theta = torch.tensor(np.pad(matrix, ((0, 0), (0, 1))), dtype=torch.float32)
-        grid = affine_grid(theta[None], [1, 1, *box.shape], align_corners=False)
-        x, y = ((grid[0].numpy() + 1) * np.float32([width / 2, height / 2])).astype(np.int32).T
-        nearest = (y * width + x).T
+        rows, columns = (np.arange(side, dtype=np.float32) - (side - 1) / 2 for side in box.shape)
+        x, y = (a * columns + b * rows[:, None] for a, b in self.matrix.tolist())
+        grid = torch.from_numpy(np.stack([x * (2 / width), y * (2 / height)], -1))[None]
+        nearest = (y + height / 2).astype(np.intp) * width + (x + width / 2).astype(np.intp)
         return {
             name: grid_sample(torch.from_numpy(array)[None], grid, align_corners=False)[0].numpy()
             if array.ndim == 3

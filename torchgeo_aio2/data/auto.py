@@ -3,12 +3,12 @@
 import logging
 import math
 import os
-from dataclasses import dataclass
 from typing import Any, Final, Literal
 
 import numpy as np
 
 from ..errors import InputError, listing
+from ..sources import LabelledImagery
 from ..sources.sizes import ObjectSize
 from ..tuning import (
     BATCH_PIXELS,
@@ -18,6 +18,7 @@ from ..tuning import (
     SMALL_WIDTH,
     UPSAMPLED_PIXELS,
 )
+from .profile import DataProfile
 
 log = logging.getLogger(__name__)
 
@@ -29,32 +30,56 @@ MAX_BATCH_PIXELS = 1 << 28
 UNINFORMED = {'patch_size': 256, 'batch_size': 4, 'num_workers': 0}
 
 
-@dataclass(frozen=True)
 class Sizes:
-    """The settings of :class:`SceneDataModule` that may be ``auto``, as they were given."""
+    """The settings of :class:`SceneDataModule` that may be ``auto``.
 
-    resolution: float | Auto | None
-    patch_size: int | tuple[int, int] | Auto
-    batch_size: int | Auto
-    length: int | Auto | None
-    num_workers: int | Auto
+    Attributes:
+        given: The settings as the user gave them.
+        chosen: The value of each that is ``auto``, once it is known.
+    """
 
-    def resolved(self, chosen: dict[str, Any]) -> list[Any]:
-        """Check the settings, and list them with the chosen values in the place of ``auto``."""
-        known = UNINFORMED | chosen
-        values: dict = {
-            n: known.get(n) if value == AUTO else value for n, value in vars(self).items()
-        }
-        for name, value in values.items():
-            least = 0 if name in ('resolution', 'num_workers') else 1
+    def __init__(self, **given: Any) -> None:
+        """Check the settings."""
+        self.given = given
+        self.chosen: dict[str, Any] = {}
+        self.choose()
+
+    def __getitem__(self, name: str) -> Any:
+        return (
+            (UNINFORMED | self.chosen).get(name) if self.given[name] == AUTO else self.given[name]
+        )
+
+    def is_open(self, name: str) -> bool:
+        """Say whether a setting is ``auto`` and has no value yet."""
+        return self.given[name] == AUTO and name not in self.chosen
+
+    def choose(self, **values: Any) -> None:
+        """Give values to those of these settings that are open, and check all."""
+        self.chosen |= {name: value for name, value in values.items() if self.is_open(name)}
+        for name in self.given:
+            value, least = self[name], 0 if name in ('resolution', 'num_workers') else 1
             if isinstance(value, str) or (value is not None and not np.min(value) >= least):
                 raise InputError(f'{name}={value} must be at least {least}, or auto.')
-        if values['batch_size'] * math.prod(as_shape(values['patch_size'])) > MAX_BATCH_PIXELS:
+        patch, batch = self['patch_size'], self['batch_size']
+        if batch * math.prod(as_shape(patch)) > MAX_BATCH_PIXELS:
             raise InputError(
-                f'patch_size={self.patch_size} and batch_size={self.batch_size} are over the limit '
-                f'of {MAX_BATCH_PIXELS:,} pixels in a batch. Lower them.'
+                f'patch_size={patch} and batch_size={batch} are over the limit of '
+                f'{MAX_BATCH_PIXELS:,} pixels in a batch. Lower them.'
             )
-        return list(values.values())
+
+    def follow(self, trained: DataProfile) -> bool:
+        """Take an ``auto`` resolution and patch size from a checkpoint; say if either changed."""
+        wanted: dict[str, Any] = {'patch_size': trained.patch_size and min(trained.patch_size)}
+        wanted['resolution'] = rounded(trained.resolution)
+        wanted = {name: v for name, v in wanted.items() if v and self.given[name] == AUTO}
+        if changed := not wanted.items() <= self.chosen.items():
+            self.chosen = wanted
+        return changed
+
+
+def rounded(resolution: float | None) -> float | None:
+    """Round a resolution to three digits, which resampling takes for the exact value."""
+    return resolution and float(f'{resolution:.3g}')
 
 
 def log_choices(chosen: dict[str, Any]) -> None:
@@ -79,6 +104,12 @@ def widened(shape: tuple[int, int], batch: int, side: int) -> tuple[tuple[int, i
     """
     height, width = (max(side, own) for own in shape)
     return (height, width), max(1, batch * math.prod(shape) // (height * width))
+
+
+def resolution(imagery: LabelledImagery) -> float | None:
+    """Choose metres a pixel for imagery on its files' own grid; None if it has no CRS."""
+    area = imagery.mosaics[0].pixel_area
+    return rounded(area and pixel_factor(imagery.labels.object_size, imagery.pixels) * area**0.5)
 
 
 def pixel_factor(size: ObjectSize | None, pixels: int) -> float:

@@ -1,5 +1,7 @@
 """The dataset that reads patches of a LabelledImagery."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import torch
@@ -53,9 +55,7 @@ class SceneDataset(GeoDataset):
         mosaic_index, corners, orientation, keep, warp = Patch(*index)
         patch = Box(*corners)
         box = warp.source(patch) if warp else patch
-        image, valid, mask, fixed = self.imagery.read(mosaic_index, box)
-        if self.holdout is not None:
-            valid &= self.holdout.rasterize(self.imagery.mosaics[mosaic_index], box) == 0
+        image, valid, mask, fixed = self._read(mosaic_index, box)
         if keep is not None and keep != box:
             kept = np.zeros_like(valid)
             kept[(keep & box).within(box)] = bool((keep & box).area)
@@ -74,6 +74,20 @@ class SceneDataset(GeoDataset):
         arrays['mask'] = arrays['mask'].astype(np.int64)
         arrays['window'] = np.array([mosaic_index, *patch])
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def _read(self, index: int, box: Box) -> Sequence[np.ndarray]:
+        """Read a window without its held-out ground; what overhangs the mosaic is only padded."""
+        inside = box & self.imagery.mosaics[index].box
+        inside = inside if inside.area else box
+        pixels = self.imagery.read(index, inside)
+        if self.holdout is not None:
+            pixels.valid[self.imagery.read_cover(self.holdout, index, inside)] = False
+        if inside == box:
+            return pixels
+        padded = [np.zeros((*array.shape[:-2], *box.shape), array.dtype) for array in pixels]
+        for whole, part in zip(padded, pixels, strict=True):
+            whole[inside.within(box)] = part
+        return padded
 
     def plot(self, sample: Sample, suptitle: str | None = None) -> Figure:
         """Draw a sample's image and labels, and its ``additions`` and ``prediction`` if any.

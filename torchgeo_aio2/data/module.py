@@ -24,7 +24,7 @@ from ..stock_task import CheckStockTask
 from ..tuning import MIN_BATCHES
 from . import auto
 from .augmentation import Augment, jitter_colours
-from .auto import AUTO, Auto, Sizes, as_shape
+from .auto import Auto, Sizes, as_shape
 from .dataset import SceneDataset
 from .plot import plot_sample
 from .process import global_seed, world_and_rank
@@ -39,6 +39,8 @@ from .unlabelled import UnlabelledDataset
 log = logging.getLogger(__name__)
 
 Paths = str | list[str | list[str]]
+#: The sizes that TorchGeo's data modules hold as attributes.
+LOADING = ('patch_size', 'batch_size', 'length', 'num_workers')
 
 
 class SceneDataModule(GeoDataModule):
@@ -117,11 +119,14 @@ class SceneDataModule(GeoDataModule):
             seed: Seed of the split and the sampling; default that of seed_everything.
             num_workers: Processes that read patches, or "auto".
         """
-        super().__init__(SceneDataset)
-        self.sizes = Sizes(resolution, patch_size, batch_size, length, num_workers)
-        #: The value of each setting that is ``auto``, once it is known.
-        self.chosen: dict[str, Any] = {}
-        self._choose()
+        self.sizes = Sizes(
+            resolution=resolution,
+            patch_size=patch_size,
+            batch_size=batch_size,
+            length=length,
+            num_workers=num_workers,
+        )
+        super().__init__(SceneDataset, **{name: self.sizes[name] for name in LOADING})
         if not 0 <= val_fraction <= 0.5:
             raise InputError(f'val_fraction={val_fraction} must be from 0 to 0.5.')
         if augment not in get_args(Augment):
@@ -142,7 +147,7 @@ class SceneDataModule(GeoDataModule):
         vectors = Layer('', name=layer, crs=labels_crs, line_width=line_width)
         labelling = class_field, classes, unlabelled, area, complete_areas, list(map(str, rounds))
         self.sources = SourceReader(images_crs, bands, vectors, *labelling)
-        self.sources.resolution = None if resolution == AUTO else resolution
+        self._choose()
         self._scenes: dict[str, list[Scene]] = {}
 
     def scenes(self, argument: str) -> list[Scene]:
@@ -162,14 +167,9 @@ class SceneDataModule(GeoDataModule):
         if not self.labels:
             raise InputError('Set `labels` to a vector file, or a mask file or folder.')
         imagery = self.sources.imagery(scenes, self.labels)
-        if self._is_open('resolution'):
-            factor = auto.pixel_factor(imagery.labels.object_size, imagery.pixels)
-            area = imagery.mosaics[0].pixel_area
-            self.sources.resolution = area and float(f'{factor * area**0.5:.3g}')
-            self._choose(resolution=self.sources.resolution)
-            if any(
-                m is not m.native for m in at_resolution(imagery.mosaics, self.sources.resolution)
-            ):
+        if self.sizes.is_open('resolution'):
+            self._choose(resolution=auto.resolution(imagery))
+            if at_resolution(imagery.mosaics, self.sources.resolution) != imagery.mosaics:
                 imagery = self.sources.imagery(scenes, self.labels)
         self._choose(patch_size=auto.patch_side(imagery.labels.object_size))
         return imagery
@@ -179,15 +179,15 @@ class SceneDataModule(GeoDataModule):
         """A patch's height and width."""
         return as_shape(self.patch_size)
 
-    def _is_open(self, name: str) -> bool:
-        return getattr(self.sizes, name) == AUTO and name not in self.chosen
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The value of each setting that is ``auto``, once it is known."""
+        return self.sizes.chosen
 
     def _choose(self, **values: Any) -> None:
-        """Give values to those of these settings that are ``auto`` and have none yet."""
-        self.chosen |= {name: value for name, value in values.items() if self._is_open(name)}
-        _, self.patch_size, self.batch_size, self.length, self.num_workers = self.sizes.resolved(
-            self.chosen
-        )
+        self.sizes.choose(**values)
+        self.sources.resolution = self.sizes['resolution']
+        vars(self).update({name: self.chosen[name] for name in LOADING if name in self.chosen})
 
     def follow(self, trained: DataProfile, stage: str | None) -> None:
         """Take an ``auto`` resolution and patch size from a checkpoint, not from the labels.
@@ -196,12 +196,7 @@ class SceneDataModule(GeoDataModule):
             trained: The data that the checkpoint was trained on.
             stage: The stage to set up again if that changes them.
         """
-        wanted: dict[str, Any] = {'patch_size': trained.patch_size and min(trained.patch_size)}
-        wanted['resolution'] = trained.resolution and float(f'{trained.resolution:.3g}')
-        wanted = {n: v for n, v in wanted.items() if v and getattr(self.sizes, n) == AUTO}
-        if not wanted.items() <= self.chosen.items():
-            self.chosen = wanted
-            self.sources.resolution = wanted.get('resolution', self.sources.resolution)
+        if self.sizes.follow(trained):
             self._choose()
             for name, member in vars(SceneDataModule).items():
                 if isinstance(member, cached_property):
@@ -240,15 +235,14 @@ class SceneDataModule(GeoDataModule):
     def export_imagery(self) -> list[LabelledImagery]:
         """The imagery and labels that an export searches: training, validation and predict."""
         assert self.labels
-        legend = self.legend
         images, val, predict = (
             dict.fromkeys(self.scenes(name) if getattr(self, name) else ())
             for name in ('images', 'val_images', 'predict_images')
         )
         predict_only = predict.keys() - images.keys() - val.keys()
-        apart = val if self.val_labels not in (None, self.labels) else {}
+        apart = {} if self.holds_out else val
         scenes = [scene for scene in images | val | predict if scene not in apart]
-        imagery = partial(self.sources.imagery, legend=legend, single_pass=True)
+        imagery = partial(self.sources.imagery, legend=self.legend, single_pass=True)
         if scenes == list(images):  # Its labels need not be read again.
             imagery_sets = [self.training_imagery.for_export()]
         else:

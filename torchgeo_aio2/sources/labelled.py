@@ -96,7 +96,7 @@ class LabelledImagery:
     verdicts: PolygonIndex | None = None
     clip_to_area: bool = False
     single_pass: bool = False
-    _caches: dict[tuple[str, int], '_Cells'] = field(default_factory=dict, init=False)
+    _caches: dict[tuple[object, int], '_Cells'] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.pixels = sum(box.area for mosaic in self.mosaics for box in mosaic.boxes)
@@ -104,7 +104,7 @@ class LabelledImagery:
         # Counted in whole cells, as they are cached: small images take more than their pixels.
         kept = sum(len(mosaic.cells(_Cells.SIZE)) for mosaic in self.mosaics) * _Cells.SIZE**2
         self.keeps_images = not self.single_pass and kept * (depth + 1) <= CACHE_BYTES
-        self.keeps_labels = not self.single_pass and kept * 2 <= CACHE_BYTES
+        self.keeps_labels = not self.single_pass and kept * 3 <= CACHE_BYTES
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {'_caches': {}}  # Spawned workers read for themselves.
@@ -142,7 +142,21 @@ class LabelledImagery:
         read = partial(self._compose, self.mosaics[index])
         return self._cells('labels', index, read)(box) if self.keeps_labels else read(box)
 
-    def _cells(self, kind: str, index: int, read: Callable[[Box], Pair]) -> '_Cells':
+    def read_cover(self, polygons: PolygonIndex, index: int, box: Box) -> np.ndarray:
+        """Mark the pixels of a window that some polygons cover, as bool ``(H, W)``.
+
+        Args:
+            polygons: They are cached as the labels are.
+            index: The mosaic's position in ``mosaics``.
+            box: The window in that mosaic's pixels.
+        """
+
+        def read(part: Box) -> tuple[np.ndarray]:
+            return (polygons.rasterize(self.mosaics[index], part) != 0,)
+
+        return (self._cells(polygons, index, read) if self.keeps_labels else read)(box)[0]
+
+    def _cells(self, kind: object, index: int, read: Callable[[Box], tuple]) -> '_Cells':
         return self._caches.setdefault((kind, index), _Cells(read, self.mosaics[index].box))
 
     def _compose(self, mosaic: Mosaic, box: Box) -> Pair:
@@ -169,11 +183,11 @@ class _Cells:
 
     SIZE = 256
 
-    def __init__(self, read: Callable[[Box], Pair], whole: Box) -> None:
+    def __init__(self, read: Callable[[Box], tuple], whole: Box) -> None:
         self.read, self.whole = read, whole
-        self.cells: dict[Box, Pair] = {}
+        self.cells: dict[Box, tuple] = {}
 
-    def __call__(self, box: Box) -> Pair:
+    def __call__(self, box: Box) -> tuple:
         out: list[np.ndarray] = []
         for cell in box.cells(self.SIZE):
             part = cell & box
@@ -183,4 +197,4 @@ class _Cells:
             out = out or [np.empty((*a.shape[:-2], *box.shape), a.dtype) for a in arrays]
             for target, array in zip(out, arrays, strict=True):
                 target[part.within(box)] = array[part.within(cell)]
-        return out[0], out[1]
+        return tuple(out)

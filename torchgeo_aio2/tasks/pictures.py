@@ -6,8 +6,12 @@ from torch import Tensor
 from torchgeo.datasets import RGBBandsMissingError
 from torchgeo.datasets.utils import Sample
 
+from ..callbacks.trainers import steps_per_epoch
 from ..methods.metrics import predicted_classes
 from ..sources import IGNORE
+
+#: A picture takes as long as a few steps, so short epochs get one about this often.
+PICTURE_STEPS = 100
 
 
 def log_picture(task: Any, batch: Sample, logits: Tensor) -> None:
@@ -20,6 +24,8 @@ def log_picture(task: Any, batch: Sample, logits: Tensor) -> None:
     """
     board: Any = getattr(task.logger, 'experiment', None)
     if not hasattr(type(board), 'add_figure') or not hasattr(task.datamodule, 'plot'):
+        return
+    if task.current_epoch % max(1, PICTURE_STEPS // max(1, steps_per_epoch(task.trainer))):
         return
     labels = task.given_labels(batch)
     i = int(((labels > 0) & (labels != IGNORE)).sum((1, 2)).argmax())

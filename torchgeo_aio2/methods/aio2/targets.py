@@ -96,7 +96,7 @@ class PseudoLabelTargets:
                 touching = (scores[:, c] > rule.threshold) & ~passed
                 doubt = doubt.maximum(touching * weights.shortfall[c].clamp(max=1))
             if scarcity:  # Whatever the trust: a few mapped streets can look complete.
-                least = rule.threshold * (1 - scarcity * (1 - FAINT_SHARE))
+                least = rule.threshold * (1 - scarcity**2 * (1 - FAINT_SHARE))
                 faint = (scores[:, c] > least) & ~missed.added.bool()
                 doubt = doubt.maximum(faint * min(1, 2 * scarcity))
         return 1 + (self.near_weight - 1) * extra - doubt * far
