@@ -65,6 +65,8 @@ def test_configuration(path, caplog):
         model['act_window_sizes'], more = [2], ['--trainer.max_epochs=5']
     Path('config.yaml').write_text(yaml.safe_dump(text))
     torchgeo('fit', '--config', 'config.yaml', *SMALL, *more)
+    if model.pop('weights', None) is False:  # Checkpoints do not record it.
+        model['freeze_backbone'] = False
     assert_trained_as(model, epochs=5 if more else 2)
     reviews = list(Path('runs').rglob('corrections.gpkg'))
     assert len(reviews) == ('ExportCorrections' in path.read_text())

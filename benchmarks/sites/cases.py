@@ -44,7 +44,6 @@ CASES = [
     Case('kampala', '4 times as long', options=('--trainer.max_epochs=160',)),
     Case('kampala', 'a quarter as long', options=('--trainer.max_epochs=10',)),
     Case('kampala', 'zoom 19 alone', inputs=inputs.at_zoom(19)),
-    Case('kampala', 'zoom 21 alone', inputs=inputs.at_zoom(21)),
     Case('banepa', 'neighbourhoods missing', inputs=inputs.neighbourhoods),
     Case('banepa', 'nothing dropped', inputs=inputs.complete),
     Case(
