@@ -20,6 +20,9 @@ MISSING_SHARE = 0.65
 #: With the fewest labels, background is not taught down to this share of the threshold. That
 #: costs precision, so it goes with the square of their scarcity.
 FAINT_SHARE = 0.5
+#: That guard fades as the labelled share of predictions falls through this range: so much
+#: unlabelled area is likelier the teacher's error, which must be taught as background.
+PLAUSIBLE_PRECISION = (0.15, 0.27)
 #: On less labelled ground than this, a pretrained compact encoder does better frozen.
 FROZEN_PIXELS = 8_000_000
 #: The default learning rate, and that of the compact decoder alone, which spoils no encoder.

@@ -53,10 +53,12 @@ def prepare(work, case):
 
 def run(work, case):
     files, before = prepare(work, case), peak_memory()
-    set_up, ours = rate(SceneDataModule(*files, length=4096), 128)
+    set_up, ours = rate(SceneDataModule(*files, length=4096, augment='flips+turns'), 128)
     memory = peak_memory() - before
+    _, warped = rate(SceneDataModule(*files, length=4096), 64)
     stock_set_up, stock = rate(StockModule(*files), 5)
     yield (
         f'Reading, {case}: {ours:,.0f} patches/s after {set_up:.1f} s of set-up, '
-        f'in {memory:.2f} GB; stock {stock:,.0f} after {stock_set_up:.1f} s; {ours / stock:.0f}×'
+        f'in {memory:.2f} GB; stock {stock:,.0f} after {stock_set_up:.1f} s; {ours / stock:.0f}×; '
+        f'{warped:,.0f} patches/s and {warped / stock:.0f}× with augment: full'
     )

@@ -37,7 +37,7 @@ def village(side, name='a.gpkg'):
 
 @pytest.mark.parametrize('masks', [False, True])
 @pytest.mark.parametrize(
-    ('side', 'resolution', 'patch'), [(24, 0.3, 64), (48, 0.6, 64), (200, 0.6, 192)]
+    ('side', 'resolution', 'patch'), [(24, 0.3, 64), (48, 0.6, 64), (200, 0.6, 128)]
 )
 def test_resolution_and_patch_follow_the_objects(side, resolution, patch, masks, caplog):
     image, labels, houses = village(side)

@@ -96,6 +96,8 @@ def test_with_few_labels_a_faint_object_is_not_taught_as_background():
     many, few = (targets.weight(labels, scores, *how, scarcity)[0, 4] for scarcity in (0, 1))
     assert many[[2, 17, 22, 27]].tolist() == [1, 1, 1, 1]
     assert few[[2, 17, 22, 27]].tolist() == [1, 1, 1, 0]
+    runaway = targets.weight(labels, scores, *how, 1, torch.tensor([1, 0.1]))
+    assert runaway[0, 4, 27] == 1
 
 
 def test_the_warmup_allows_for_missing_objects_only_where_they_could_be():

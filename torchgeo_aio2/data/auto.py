@@ -130,8 +130,8 @@ def pixel_factor(size: ObjectSize | None, pixels: int) -> float:
 
 
 def patch_side(size: ObjectSize | None) -> int:
-    """Choose a patch that is about two typical objects wide; more context is only memorised."""
-    return int(np.clip(2 * (size.typical if size else 0) // 32 * 32, *PATCH_RANGE))
+    """Choose a patch that holds a typical object and its edges; more context is only memorised."""
+    return int(np.clip(1.5 * (size.typical if size else 0) // 32 * 32, *PATCH_RANGE))
 
 
 def batch_size(pixels: int, patch: int, gpu: bool) -> int:
@@ -143,7 +143,7 @@ def batch_size(pixels: int, patch: int, gpu: bool) -> int:
         gpu: Whether training runs on an accelerator.
     """
     budget = np.clip(pixels / 16, BATCH_PIXELS[0], BATCH_PIXELS[gpu])
-    return max(4, 2 ** int(math.log2(max(1, budget / patch))))
+    return max(8, 2 ** int(math.log2(max(1, budget / patch))))
 
 
 def epoch_steps(pixels: int, batch: int, gpu: bool) -> int:

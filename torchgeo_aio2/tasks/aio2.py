@@ -232,7 +232,7 @@ class AIO2Segmentation(BaseSegmentation):
             self._added[1, c] += (missed.added == c + 1).count_nonzero()
         pseudo_labels, correction_weights = settings.pseudo_labels, self.correction_weights
         target = pseudo_labels.target(labels, missed, rule, correction_weights)
-        how = rule, correction_weights, self._scarcity
+        how = rule, correction_weights, self._scarcity, self.calibration.precision
         return target, pseudo_labels.weight(labels, scores, missed, *how)
 
     def _search(

@@ -52,6 +52,12 @@ class Calibration(nn.Module):
         peak = (hits.square() / (hits + others).clamp_min(1))[:, :-1].argmax(1)
         return RAISE_STEP * peak.minimum((hits < hits[:, -1:] / 2).sum(1))
 
+    @property
+    def precision(self) -> Tensor:
+        """The labelled share of the pixels that are predicted as each class, ``(C,)``."""
+        others, hits = self.counts[..., 0].unbind(1)
+        return (hits + 1e-6) / (hits + others + 1e-6)
+
     def apply_to(self, logits: Tensor) -> Tensor:
         """Raise ``(B, C, H, W)`` logits as :meth:`forward` raises their probabilities."""
         bias = self.log_odds if logits.shape[1] > 1 else self.log_odds.diff()

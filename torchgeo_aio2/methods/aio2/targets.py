@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from ...tuning import FAINT_SHARE, MISSING_SHARE, NEAR_LABEL
+from ...tuning import FAINT_SHARE, MISSING_SHARE, NEAR_LABEL, PLAUSIBLE_PRECISION
 from ..losses import one_hot
 from ..morphology import dilate
 from .completeness import CorrectionWeights
@@ -66,6 +66,7 @@ class PseudoLabelTargets:
         rule: CorrectionRule,
         weights: CorrectionWeights,
         scarcity: float = 0,
+        precision: Tensor | None = None,
     ) -> Tensor:
         """Return each pixel's loss weight, ``(B, H, W)``: lower where its target is doubtful.
 
@@ -78,6 +79,7 @@ class PseudoLabelTargets:
                 *near_weight* and *ignore_touching*.
             scarcity: From 0 for many given objects to 1 for few. As far as that, background that
                 is faintly predicted is not taught either, or it would be memorised.
+            precision: Each class's labelled share of predictions, ``(C,)``; a low one lifts that.
         """
         passed = missed.added.bool() if missed.faint is None else missed.added.bool() | missed.faint
         extra, doubt = scores.new_zeros(2, *labels.shape)
@@ -98,7 +100,11 @@ class PseudoLabelTargets:
             if scarcity:  # Whatever the trust: a few mapped streets can look complete.
                 least = rule.threshold * (1 - scarcity**2 * (1 - FAINT_SHARE))
                 faint = (scores[:, c] > least) & ~missed.added.bool()
-                doubt = doubt.maximum(faint * min(1, 2 * scarcity))
+                low, high = PLAUSIBLE_PRECISION
+                plausible = (
+                    1 if precision is None else ((precision[c] - low) / (high - low)).clamp(0, 1)
+                )
+                doubt = doubt.maximum(faint * min(1, 2 * scarcity) * plausible)
         return 1 + (self.near_weight - 1) * extra - doubt * far
 
 
