@@ -32,7 +32,7 @@ def run(work, case):
 
     def data(num_workers=WORKERS, **more):
         sizes = {'batch_size': BATCH, 'length': BATCH * STEPS, 'num_workers': num_workers}
-        return SceneDataModule(*files, **sizes, **more)
+        return SceneDataModule(*files, **sizes, augment='flips+turns', **more)
 
     plain = bare_seconds(AIO2Segmentation(**model).model)
     yield f'{torch.cuda.get_device_name()}, {case}: a bare step takes {plain * 1e3:.1f} ms'

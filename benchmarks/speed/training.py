@@ -86,7 +86,9 @@ def run(work, case):
     files = scene(work, 4096, 10_000, compress='deflate')
 
     def data(**more):
-        return SceneDataModule(*files, batch_size=BATCH, length=BATCH * STEPS, **more)
+        return SceneDataModule(
+            *files, batch_size=BATCH, length=BATCH * STEPS, augment='flips+turns', **more
+        )
 
     def compare(name, task, batches=1, **more):
         step, plain = epoch(task, data(**more), batches)
