@@ -33,6 +33,7 @@ from tests.making import (
     vector,
 )
 from torchgeo_aio2 import AIO2Segmentation, find_nearest_checkpoint
+from torchgeo_aio2.data.profile import DataProfile
 from torchgeo_aio2.review.geopackage import read_run
 
 PERFECT = 'tests.making.Perfect'
@@ -120,14 +121,19 @@ def test_additions_are_logged_from_the_trigger_on(settings, caplog):
     assert 'Correction begins after epoch 1: trigger=1' in caplog.text
 
 
-def test_complete_labels_are_left_alone_and_the_log_says_so(caplog):
+@pytest.mark.parametrize('scarcity', [0, 1])
+def test_complete_labels_are_left_alone_and_the_log_says_so(scarcity, caplog, monkeypatch):
+    monkeypatch.setattr(DataProfile, 'scarcity', scarcity)
     data = town() | {'patch_size': 96, 'val_fraction': 0}
     data['labels'] = vector('nearly.gpkg', HOUSES[1:])
     losses = []
     for trigger in ('never', 0):
         torchgeo('fit', *config(data, {'trigger': trigger}, task=PERFECT))
         losses.append(logged('train_loss'))
-    assert losses[0] == pytest.approx(losses[1])
+    if scarcity:  # Among few labels, the one unmapped house is not taught as background either.
+        assert all(guarded < plain for plain, guarded in zip(*losses, strict=True))
+    else:
+        assert losses[0] == pytest.approx(losses[1])
     assert logged('added_trust/object') == [0, 0]
     assert caplog.text.count('labels of object (1) look complete') == 1
 
