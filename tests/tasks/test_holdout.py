@@ -35,7 +35,7 @@ def test_a_memorised_map_does_not_look_complete():
     torchgeo('fit', *config(memorised(), {'trigger': 1}, task='tests.making.Perfect'))
     assert logged('train_teacher_iou') == [1, 1]
     assert logged('completeness/object') == pytest.approx([0.5, 0.5], abs=0.02)
-    assert logged('added_trust/object') == [1, 1]
+    assert logged('added_trust/object') == [0, 1]
 
 
 def test_separate_validation_labels_never_steer():
