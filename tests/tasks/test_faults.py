@@ -185,7 +185,7 @@ def test_a_later_format_is_refused():
     checkpoint = saved()
     checkpoint['torchgeo_aio2']['format_version'] += 1
     torch.save(checkpoint, 'later.ckpt')
-    with pytest.raises(ValueError, match='format version 2'):
+    with pytest.raises(ValueError, match='format version 3'):
         AIO2Segmentation.load_from_checkpoint('later.ckpt')
 
 
