@@ -150,7 +150,8 @@ def test_an_object_that_was_mapped_under_another_class_is_not_doubled():
     image[0] = 1
     kinds = ['house', *['shed'] * 7]
     files = {'images': raster('a.tif', image), 'labels': vector('a.gpkg', kind=kinds)}
-    rows = export(files | {'class_field': 'kind'}, model={'task': 'multiclass'})
+    model = {'task': 'multiclass', 'trigger': 'never'}  # Or calibration may raise the lone house.
+    rows = export(files | {'class_field': 'kind'}, model=model)
     # A shed that the reviewer saw within the house's outline is another object.
     inside = MAPPED[0].buffer(-2)
     save(FIRST, draw(judge(rows, ['accept']), inside, class_name='shed'))
