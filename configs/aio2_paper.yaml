@@ -20,9 +20,10 @@ model:
     checkpoint_every_n_epochs: 5
     o2c_filter_size: 5
     o2c_boundary: soft
-    o2c_near_weight: 1           # this line and the next two turn off our changes
+    o2c_near_weight: 1           # this line and the rest turn off our changes
     o2c_ignore_touching: false
     o2c_confident: false
+    instances: false
 optimizer:
   class_path: torch.optim.Adam
   init_args: {lr: 0.001}

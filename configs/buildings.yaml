@@ -9,7 +9,7 @@ trainer:
       init_args: {output_dir: runs/buildings/review}
 model:
   class_path: torchgeo_aio2.AIO2Segmentation
-  init_args: {model: compact, task: binary}
+  init_args: {model: compact, task: binary, instances: auto}
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:

@@ -8,7 +8,7 @@ trainer:
       init_args: {output_dir: runs/cct_aio2/review}
 model:
   class_path: torchgeo_aio2.AIO2Segmentation
-  init_args: {model: compact, task: binary, cct: true}
+  init_args: {model: compact, task: binary, cct: true, instances: auto}
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:

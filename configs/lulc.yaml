@@ -13,6 +13,7 @@ model:
     model: compact
     task: multiclass
     num_classes: 6
+    instances: auto
     classes_to_correct: [1, 2]
     background_class: null
     ignore_index: 255

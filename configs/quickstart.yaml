@@ -8,7 +8,7 @@ trainer:
       init_args: {output_dir: runs/quickstart/review}
 model:
   class_path: torchgeo_aio2.AIO2Segmentation
-  init_args: {model: compact, weights: false, task: binary, lr: 0.004}
+  init_args: {model: compact, weights: false, task: binary, lr: 0.004, instances: auto}
 data:
   class_path: torchgeo_aio2.DemoDataModule
   init_args: {root: runs/quickstart/town, patch_size: 64, batch_size: 8, length: 240}

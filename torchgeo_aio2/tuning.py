@@ -42,6 +42,63 @@ NEAR_LABEL = 2
 #: The CCT paper's bounds on a tag's activation; pixels between them are too unsure to label.
 TAG_OBJECT, TAG_BACKGROUND = 0.30, 0.05
 
+# The given objects' style.
+#: Land cover sprawls, and has all sizes. In a countable class, half of the area is in objects of at
+#: most so many median areas, and objects fill this share of their convex hulls. The first pair is
+#: for square objects, which may be sheds and factories; the second for others.
+COUNTABLE = (20, 0.7), (4, 0.88)
+#: A class is square from this agreement of its walls' directions: 1 for boxes, and 0 for discs.
+SQUARE_SHARE = 0.7
+
+# Parting objects that touch.
+#: An outline is taught this many pixels wider on each side, since a map is no more exact.
+OUTLINE_RADIUS = 1
+#: Parting weighs how sure the network is of each object, so it starts from these times lower odds.
+FAINT_ODDS = 2.5
+#: A fragment grows from pixels below this outline probability that fill this share of an object.
+SEED_OUTLINE, SEED_SHARE = 0.5, 0.01
+#: Fragments are never joined across a wall of this mean outline probability.
+SURE_WALL = 0.95
+#: The log-odds that an object has an IoU over 0.5 with a real one: a logistic regression on the
+#: candidates of Kampala, Banepa and Nepal, with drop seeds 10 to 12.
+RIGHT_AS_DRAWN = {
+    'one': 0.3,
+    'log_odds': 0.32,
+    'small': 1.6,
+    'rectangular': 2.7,
+    'ragged': -1.0,
+    'weak_rim': -4.4,
+    'weak_walls': -2.7,
+    'shared': -2.3,
+    'small_and_shared': 1.4,
+    'large_and_divided': -3.0,
+    'edge': 1.9,
+    'small_at_edge': -3.5,
+}
+#: Object F1 is highest if candidates below about half of it are left out.
+LEAST_SCORE = 0.3
+#: An object that the imagery's border cuts has to be completed, so its score counts this much.
+EDGE_SCORE = 0.8
+
+# Outlines. Lengths are in pixels, and angles in radians.
+#: The squared error that one more wall must save, as a share of the cube of the object's side, and
+#: at least.
+WALL_PRICE, LEAST_WALL_PRICE = 0.0045, 3
+#: The factors on that for a wall along, across and aslant: to try a slanted object, and otherwise.
+SLANTED_PRICES, SQUARE_PRICES = (0.3, 0.3, 0.4), (1, 1, 5)
+#: An object is slanted if square walls have this many times the error, and then from this angle.
+SLANT_GAIN, SLANT_ANGLE = 14, 0.08
+#: A wall is put on a neighbour's that runs within this angle and distance for this share of it.
+SNAP_ANGLE, SNAP_PIXELS, SNAP_SHARE = 0.15, 1.5, 0.3
+#: Below this radius any blurred object is round. Above, it is if it strays by this share at most.
+ROUND_PIXELS, ROUND_ERROR = 4, 0.03
+#: Walls that change an object's area by more than this factor do not describe it.
+LEAST_FIT = 0.7
+#: A wall gives way to a neighbour, rather than be nicked, if that loses this share of the area.
+NICK_SHARE = 0.08
+#: The deviation of the blur along a smooth outline, and half the width of a sliver.
+SMOOTHING, SLIVER_PIXELS = 2, 0.75
+
 # Sampling.
 #: A default epoch has at least this many batches, or the teacher's curve would be noise.
 MIN_BATCHES = 10

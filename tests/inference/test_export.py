@@ -37,6 +37,7 @@ from tests.making import (
     vector,
 )
 from torchgeo_aio2 import SceneDataModule
+from torchgeo_aio2.data.profile import DataProfile
 from torchgeo_aio2.inference import windows as inference
 from torchgeo_aio2.inference.candidates import CandidateExtractor, PolygonOptions
 from torchgeo_aio2.inference.given import given_polygons
@@ -65,6 +66,7 @@ def test_the_format():
         'source',
         'verdict',
         'note',
+        'flags',
         'geometry',
     ]
     assert (additions.crs, set(additions.geom_type), additions['uid'].nunique()) == (
@@ -89,7 +91,7 @@ def test_the_format():
     assert labels.symmetric_difference(frame(MAPPED)).area.max() < 1e-4
     run = read_run('review/corrections.gpkg')
     assert (run['format_version'], run['epoch'], Path(run['checkpoint'])) == (
-        1,
+        2,
         1,
         last_checkpoint().absolute(),
     )
@@ -109,7 +111,7 @@ def pixelwise(image, valid):
     return torch.cat([0 * image[:, :1], (image[:, :2] - 140) / 9], 1).softmax(1)
 
 
-pixelwise.classes = 'abc'
+pixelwise.classes, pixelwise.instance_classes, pixelwise.profile = 'abc', [], DataProfile()
 
 
 @settings(max_examples=12)

@@ -40,6 +40,8 @@ def record_choices(config: Any, task: Any) -> None:
     if task.hparams.get('model') == COMPACT:
         for name in ('model', 'freeze_backbone', 'lr'):
             config.model.init_args[name] = task.hparams[name]
+    if config.model.get('init_args', {}).get('instances') == 'auto':
+        config.model.init_args['instances'] = task.instance_classes or False
     for domain, part in task.parts.items():
         data = config.data.init_args.domains[domain] if domain else config.data
         for name, value in part.data.chosen.items():

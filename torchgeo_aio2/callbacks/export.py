@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..files import local_path, staging
 from ..inference.candidates import PolygonOptions
 from ..inference.export import export_corrections
+from ..inference.outlines import Outline
 from ..methods.aio2 import has_learnt
 from ..models.checkpoints import load_checkpoint, own_state
 from .phase import Phase
@@ -32,6 +33,7 @@ class ExportCorrections(Callback):
         self,
         output_dir: str | Path,
         *,
+        outline: Outline = 'auto',
         min_area: float | None = None,
         sliver_radius: int | None = None,
         simplify: float = 1.0,
@@ -42,16 +44,18 @@ class ExportCorrections(Callback):
 
         Args:
             output_dir: The folder. Earlier rounds in it are never changed.
+            outline: "square", "smooth", "pixels", or "auto" to follow each class's given objects.
             min_area: The least area of an addition, in square metres (pixels if there is no
                 CRS); default a quarter of a small labelled object's.
             sliver_radius: Beside a label, a strip in which no square of this radius, in pixels,
                 fits is no addition; default by the labelled objects' size.
-            simplify: How far, in pixels, simplifying may move an outline.
+            simplify: How far, in pixels, simplifying may move a smooth outline; 0 keeps
+                the pixels.
             overlap: The share of a patch that is blended with the next.
             corrected_mask: Whether to write the labels with their additions as rasters too.
         """
         self.output_dir = local_path(output_dir, 'output_dir').absolute()
-        self.options = PolygonOptions(min_area, sliver_radius, simplify, corrected_mask)
+        self.options = PolygonOptions(min_area, sliver_radius, simplify, corrected_mask, outline)
         self.overlap = check_overlap(overlap)
 
     def check(self, task: Any) -> None:

@@ -35,7 +35,11 @@ def _check(args: argparse.Namespace) -> None:
 def _export(args: argparse.Namespace) -> None:
     from .configured import export
 
-    export(args.config, args.overrides, args.ckpt_path, args.output_dir)
+    area = {'images': args.images, 'labels': args.labels}
+    if args.images:  # The configuration's other places belong to the old area.
+        area |= dict.fromkeys(['val_images', 'val_labels', 'predict_images', 'area', 'reviews'])
+    overrides = [f'--data.{k}={v or "null"}' for k, v in area.items() if v or args.images]
+    export(args.config, [*overrides, *args.overrides], args.ckpt_path, args.output_dir)
 
 
 def _merge(args: argparse.Namespace) -> None:
@@ -101,6 +105,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command('export', _export, 'write review files from a checkpoint', True).add_argument
     add('--ckpt-path', '--ckpt_path', required=True, help='the checkpoint whose teacher searches')
+    add('--images', help="a new area to search; default the configuration's imagery")
+    add('--labels', help='its map, which may be partial; with --images, default none')
     add('--output-dir', help="the folder; default the configuration's")
 
     add = command('merge', _merge, 'write the given labels with accepted additions').add_argument

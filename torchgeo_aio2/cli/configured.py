@@ -178,7 +178,9 @@ def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: P
     task.connect(cli.datamodule)
     task.on_load_checkpoint(load_checkpoint(path))
     cli.datamodule.prepare_data()
-    if not task.data.is_raw:  # A stock data module makes its datasets there.
+    if task.data.is_raw:
+        task.data.export_with(task.profile)
+    else:  # A stock data module makes its datasets there.
         task.data.data.setup('fit')
     check_data(task.hparams, task.profile, task.data.profile('export'))
     exporter.check(task)

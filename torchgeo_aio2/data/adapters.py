@@ -6,8 +6,8 @@ from .module import SceneDataModule
 from .stock import StockData
 
 #: Both have ``profile``, ``shape``, ``batch_size``, ``has_scenes``, ``raw_images``, ``plot``,
-#: ``student_view``, ``holds_out``, ``chosen``, ``follow``, ``test_on``, ``predict_imagery`` and
-#: ``export_inputs``.
+#: ``student_view``, ``holds_out``, ``chosen``, ``follow``, ``test_on``, ``serve_ids``,
+#: ``predict_imagery`` and ``export_inputs``.
 Data = SceneDataModule | StockData
 
 

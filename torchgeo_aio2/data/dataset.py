@@ -23,7 +23,12 @@ class SceneDataset(GeoDataset):
     is ignored), ``mask_valid`` (where there is imagery), ``window`` (the mosaic index and the box)
     and, if there are complete areas or verdicts, ``mask_fixed`` (where nothing may be added). The
     GeoDataset ``index`` holds the scenes' footprints only.
+
+    Attributes:
+        with_ids: Whether samples also have ``mask_ids``, which differ between polygons.
     """
+
+    with_ids = False
 
     def __init__(
         self,
@@ -69,6 +74,8 @@ class SceneDataset(GeoDataset):
         arrays = {'image': image, 'mask': mask, 'mask_valid': valid}
         if self.imagery.complete is not None or self.imagery.verdicts is not None:
             arrays['mask_fixed'] = fixed
+        if self.with_ids:
+            arrays['mask_ids'] = self.imagery.read_ids(mosaic_index, box)
         arrays = warp.apply_to(arrays, patch) if warp else arrays
         arrays = {name: oriented(array, orientation) for name, array in arrays.items()}
         arrays['mask'] = arrays['mask'].astype(np.int64)

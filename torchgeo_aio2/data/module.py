@@ -164,8 +164,6 @@ class SceneDataModule(GeoDataModule):
     def training_imagery(self) -> LabelledImagery:
         """The imagery and labels of `images`."""
         scenes = self.scenes('images')
-        if not self.labels:
-            raise InputError('Set `labels` to a vector file, or a mask file or folder.')
         imagery = self.sources.imagery(scenes, self.labels)
         if self.sizes.is_open('resolution'):
             self._choose(resolution=auto.resolution(imagery))
@@ -204,6 +202,10 @@ class SceneDataModule(GeoDataModule):
             if stage:
                 self.setup(stage)
 
+    def export_with(self, trained: DataProfile) -> None:
+        """Let the labels be partial or absent, since a checkpoint knows the classes."""
+        self.sources.trained = Legend.from_table(trained.classes) if trained.classes else None
+
     @cached_property
     def validation_imagery(self) -> LabelledImagery | None:
         """The imagery and labels of `val_images`."""
@@ -234,7 +236,6 @@ class SceneDataModule(GeoDataModule):
     @cached_property
     def export_imagery(self) -> list[LabelledImagery]:
         """The imagery and labels that an export searches: training, validation and predict."""
-        assert self.labels
         images, val, predict = (
             dict.fromkeys(self.scenes(name) if getattr(self, name) else ())
             for name in ('images', 'val_images', 'predict_images')
@@ -260,7 +261,9 @@ class SceneDataModule(GeoDataModule):
     @property
     def legend(self) -> Legend:
         """The classes."""
-        only_testing = self.test_labels and not (self.images and self.labels)
+        only_testing = self.test_labels and not (
+            self.images and (self.labels or self.sources.trained)
+        )
         return (self.test_imagery if only_testing else self.training_imagery).labels.legend
 
     @property
@@ -296,6 +299,8 @@ class SceneDataModule(GeoDataModule):
             facts |= {'resolution': (area := mosaic.pixel_area) and area**0.5}
             size = self.training_imagery.labels.object_size
             facts |= {'objects': size and size.objects, 'pixels': self.split.pixels}
+            styles = self.training_imagery.labels.sample.styles()
+            facts |= {'styles': {c: style._asdict() for c, style in styles.items()}}
             facts |= {'patch_size': list(self.shape)}
         return DataProfile(raw=True, in_channels=mosaic.count, **facts)
 
@@ -403,6 +408,11 @@ class SceneDataModule(GeoDataModule):
         if self.test_dataset is not None:
             shape, self.test_batch_size = auto.widened(self.shape, self.batch_size, side)
             self.test_dataset, self.test_sampler = self._whole(self.test_imagery, shape)
+
+    def serve_ids(self) -> None:
+        """Have training samples tell polygons that touch apart, in ``mask_ids``."""
+        if isinstance(self.train_dataset, SceneDataset):
+            self.train_dataset.with_ids = True
 
     def val_dataloader(self) -> DataLoader[Sample] | list:  # type: ignore[override]
         """Return the validation loader, or an empty list if there is no validation data."""

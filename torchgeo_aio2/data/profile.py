@@ -26,6 +26,7 @@ class DataProfile:
         patch_size: A training patch's height and width.
         pixels: The labelled ground that is trained on.
         objects: The number of given objects.
+        styles: For each class that has objects, the fields of its ``ClassStyle``.
         has_background: Whether class 0 is the background, which no polygon covers.
         reviewed: Whether verdicts amend the labels.
         fingerprint: A digest of the imagery, labels and verdicts.
@@ -43,6 +44,7 @@ class DataProfile:
     patch_size: list[int] | None = None
     pixels: int | None = None
     objects: int | None = None
+    styles: dict[int, dict[str, Any]] | None = None
     has_background: bool = False
     reviewed: bool = False
     fingerprint: str | None = None

@@ -15,7 +15,7 @@ from ..errors import InputError, listing
 from ..files import find_rasters
 from ..review.rounds import find_series
 from ..review.verdicts import decide
-from ..sources import MaskLabels, Mosaic, PolygonIndex, make_mosaics
+from ..sources import LabelSource, MaskLabels, Mosaic, PolygonIndex, make_mosaics
 from ..sources.labelled import REJECTED, LabelledImagery
 from ..sources.legend import CLASS_INDEX, Classes, Legend
 from ..sources.resampling import at_resolution
@@ -38,6 +38,8 @@ class SourceReader:
     Attributes:
         vectors: A template with the options for vector files; its path is set for each file.
         resolution: Metres a pixel, once it is known; None for the files' own grid.
+        trained: The classes of the checkpoint that an export searches with. Its map may then
+            lack some of them, or all objects.
     """
 
     images_crs: str | None
@@ -50,6 +52,7 @@ class SourceReader:
     complete_areas: str | None
     reviews: Sequence[str]
     resolution: float | None = None
+    trained: Legend | None = None
 
     def __post_init__(self) -> None:
         if self.unlabelled not in ('background', 'ignore'):
@@ -110,7 +113,7 @@ class SourceReader:
     def imagery(
         self,
         scenes: Sequence[Scene],
-        where: Labels,
+        where: Labels | None,
         argument: str = 'labels',
         legend: Legend | None = None,
         *,
@@ -122,7 +125,7 @@ class SourceReader:
 
         Args:
             scenes: The imagery.
-            where: Its labels.
+            where: Its labels; only an export can do without.
             argument: The setting that named them. `area` applies only if it is ``labels``.
             legend: The classes; default those that these labels suggest.
             reviewed: Whether verdicts amend the labels.
@@ -137,11 +140,16 @@ class SourceReader:
                 'georeferenced. Use reviews that were exported from this imagery.'
             )
         decided = self.rounds if reviewed else None
-        labels = self.labels(where, argument, mosaics, predict_only, decided)
-        if not single_pass:
-            labels.require_any(where)
-        labels.use(legend or labels.own_legend())
-        training = legend is None
+        labels, training = LabelSource(), legend is None and self.trained is None
+        if where:
+            labels = self.labels(where, argument, mosaics, predict_only, decided)
+            if not single_pass:
+                self._require_any(labels, where)
+            labels.use(legend or self._legend(labels))
+        elif self.trained:
+            labels.legend = self.trained
+        else:
+            raise InputError('Set `labels` to a vector file, or a mask file or folder.')
         area = self._areas(self.area, 'area', mosaics, training) if argument == 'labels' else None
         clip = area is not None and not single_pass
         if area is None and isinstance(labels, VectorLabels):
@@ -150,6 +158,19 @@ class SourceReader:
         complete = self._areas(self.complete_areas, 'complete_areas', mosaics, training)
         verdicts = self._verdicts(labels.legend) if reviewed else None
         return LabelledImagery(mosaics, labels, area, complete, verdicts, clip, single_pass)
+
+    def _require_any(self, labels: VectorLabels | MaskLabels, where: Labels) -> None:
+        try:
+            labels.require_any(where)
+        except InputError as error:
+            if self.trained is None:
+                raise
+            log.warning(f'All objects count as missing, for the map has none here. {error}')
+
+    def _legend(self, labels: VectorLabels | MaskLabels) -> Legend:
+        if self.trained and self.classes is None and labels.values() <= self.trained.index.keys():
+            return self.trained
+        return labels.own_legend()
 
     def _areas(
         self, path: str | None, argument: str, mosaics: Sequence[Mosaic], must_overlap: bool

@@ -113,6 +113,9 @@ class StockData:
     def test_on(self, side: int) -> None:
         """Do nothing: a stock data module has its own test patches."""
 
+    def serve_ids(self) -> None:
+        """Do nothing: a stock data module's masks do not tell objects apart."""
+
     def student_view(self, batch: Sample) -> Sample:
         """Return a batch unchanged: a stock data module has augmented it for all networks."""
         return batch

@@ -1,25 +1,33 @@
 """From predictions to ranked polygons of what the labels lack."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 import shapely
-import torch
 from geopandas import GeoDataFrame, GeoSeries
 
 from .. import tuning
 from ..errors import InputError
-from ..methods.aio2 import CorrectionRule, cut_reach, missed_objects
-from ..methods.morphology import dilate
-from ..sources import LabelledImagery, Mosaic, concat_polygons, footprints, to_mosaic_crs
+from ..methods.aio2 import CorrectionRule
+from ..sources import LabelledImagery, Mosaic, concat_polygons, to_mosaic_crs
 from ..sources.geometry import ground_area, polygonal, transformed
-from ..sources.legend import CLASS_INDEX, IGNORE, UNMAPPED
-from ..sources.overlap import overlapping
-from .seams import join, join_seams, polygonize_block
-from .windows import PredictedBlock, SlidingWindow
+from ..sources.legend import CLASS_INDEX, UNMAPPED
+from ..sources.sizes import ClassStyle, ObjectSample
+from .outlines import Outline, Pen
+from .parting import is_fragment, part
+from .seams import join_mosaics, whole_areas
+from .topology import draw_all
+from .tracing import Tracer
+from .windows import BLOCK, PredictedBlock, SlidingWindow
+
+#: What is known of an object between tracing and drawing, besides its geometry.
+COLUMNS = {CLASS_INDEX: int, 'pixels': float, 'credit': float, 'edge': float, 'direction': complex}
+#: An area with a side of more pixels than this is no group of countable things, and stays whole.
+MAX_PARTED_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -30,11 +38,14 @@ class PolygonOptions:
     sliver_radius: int | None = None
     simplify: float = 1.0
     corrected_mask: bool = False
+    outline: Outline = 'auto'
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None and value < 0:
+        for name in ('min_area', 'sliver_radius', 'simplify'):
+            if ((value := getattr(self, name)) or 0) < 0:
                 raise InputError(f'{name}={value} must not be negative.')
+        if self.outline not in get_args(Outline):
+            raise InputError(f'outline={self.outline!r} must be one of {get_args(Outline)}.')
 
 
 @dataclass
@@ -46,7 +57,7 @@ class CandidateExtractor:
         rule: What may be added over what.
         options: How predictions become polygons.
         first: The mosaic whose CRS the results are in.
-        given: The given labels in that CRS.
+        given: The given labels in that CRS, with ``CLASS_INDEX`` and ``TRACED``.
     """
 
     window: SlidingWindow
@@ -57,41 +68,72 @@ class CandidateExtractor:
 
     def __post_init__(self) -> None:
         self.rule = replace(self.rule, unmapped=UNMAPPED)
-        self.given = self.given[self.given[CLASS_INDEX].isin(self.rule.classes)]
         #: Pixels of each class that are labelled, labelled and predicted, and added.
         self.pixels = np.zeros((3, self.window.num_classes), int)
-        # Defaults follow the size of the labelled objects, so they suit any resolution.
-        areas = shapely.area(self.given.geometry.to_numpy()) / self.first.pixel_size**2
-        self.small: float = np.percentile(areas, 10) if len(areas) else tuning.SMALL_PIXELS
-        self.typical: float = np.median(areas) if len(areas) else tuning.TYPICAL_PIXELS
-        usual = int(np.clip(round(tuning.SLIVER_SHARE * self.typical**0.5), 1, 8))
-        self.radius = usual if self.options.sliver_radius is None else self.options.sliver_radius
+        self.styles = self._styles()
+        self.pens = {c: self._pen(c, style) for c, style in self.styles.items()}
+        side = min(style.typical for style in self.styles.values()) ** 0.5
+        usual = int(np.clip(round(tuning.SLIVER_SHARE * side), 1, 8))
+        radius = usual if self.options.sliver_radius is None else self.options.sliver_radius
+        parted = [c for c in self.window.predictor.instance_classes if c in self.rule.classes]
+        directed = bool(parted) or any(pen.outline == 'square' for pen in self.pens.values())
+        self.tracer = Tracer(self.rule, radius, parted, directed)
+        self.window = replace(self.window, outlines=bool(parted))
+
+    def _styles(self) -> dict[int, ClassStyle]:
+        """Take each class's style from the training labels, since a new area may have none."""
+        if (trained := self.window.predictor.profile.styles) is not None:
+            known = {c: ClassStyle(**style) for c, style in trained.items()}
+        else:
+            to_ground = self.first.undistorted @ ~self.first.transform
+            polygons = transformed(self.given.geometry.to_numpy(), to_ground)
+            known = ObjectSample(polygons, self.given[CLASS_INDEX].to_numpy()).styles()
+        unknown = ClassStyle(False, False, tuning.SMALL_PIXELS, tuning.TYPICAL_PIXELS)
+        return {c: known.get(c, unknown) for c in self.rule.classes}
+
+    def _pen(self, c: int, style: ClassStyle) -> Pen:
+        outline = self.options.outline
+        if outline == 'auto':
+            outline = 'square' if style.square else 'smooth'
+            outline = outline if self.options.simplify else 'pixels'
+        return Pen(outline, style.typical, self._least(c, self.first), self.options.simplify)
+
+    def _least(self, c: int, mosaic: Mosaic) -> float:
+        """Return the least area of an object, in a mosaic's pixels."""
+        if self.options.min_area is None:
+            return np.clip(tuning.SMALL_SHARE * self.styles[c].small, *tuning.MIN_AREA_RANGE)
+        return self.options.min_area / (mosaic.pixel_area or 1)
 
     def run(self, imagery_sets: list[LabelledImagery]) -> GeoDataFrame | None:
-        """Return the class, ``score``, ``area_m2`` and ``source`` of each addition, best first.
+        """Return each addition's class, ``score``, ``area_m2``, ``source`` and ``flags``.
 
-        Only the first rank gets a result.
+        They are sorted best first. Only the first rank gets a result.
         """
-        parts = []
+        parts: list[tuple[Mosaic, pd.DataFrame]] = []
+        grounds = []
         for imagery in imagery_sets:
-            margin = max(cut_reach(self.radius), self._guard)
-            blocks = self.window.blocks(imagery, margin, 'Searching')
+            blocks = self.window.blocks(imagery, self.tracer.margin, 'Searching')
             for index, own in groupby(blocks, lambda block: block.mosaic_index):
                 mosaic = imagery.mosaics[index]
-                pieces = (self._polygonize(imagery, block) for block in own)
-                parts.append((mosaic, self._objects(mosaic, pieces)))
+                rows, ground = self._search(imagery, mosaic, own)
+                parts.append((mosaic, rows.assign(mosaic=len(parts))))
+                grounds.append((mosaic, ground))
         if not parts:
             return None
         frame = concat_polygons([(m, rows['geometry'].to_numpy()) for m, rows in parts], self.first)
-        rows = pd.concat([r.assign(mosaic=n) for n, (_, r) in enumerate(parts)], ignore_index=True)
+        rows = pd.concat([rows for _, rows in parts], ignore_index=True)
         rows['geometry'] = polygonal(frame.geometry.to_numpy())
         if self.first.georeferenced and len(parts) > 1:
-            rows = self._merge_mosaics(rows, [mosaic for mosaic, _ in parts])
+            rows = join_mosaics(rows, [m for m, _ in parts], self.first, self.tracer.parted)
         frame = GeoDataFrame(rows, geometry='geometry', crs=self.first.crs)
-        frame = frame.set_geometry(GeoSeries(self._outside_labels(frame), frame.index, frame.crs))
-        frame = frame[~frame.geometry.is_empty]
-        frame = frame.assign(score=self._score(frame), area_m2=ground_area(frame.geometry))
-        corners = frame.bounds.round(7)
+        frame = self._ranked(frame, frame['credit'] / frame['pixels'])
+        typical = frame[CLASS_INDEX].map({c: self.styles[c].typical for c in self.tracer.parted})
+        frame = frame[~is_fragment(frame['score'], frame['pixels'], typical)]
+        return self._drawn(frame, concat_polygons(grounds, self.first))
+
+    def _ranked(self, frame: GeoDataFrame, scores: pd.Series) -> GeoDataFrame:
+        frame = frame.assign(score=scores.clip(0, 1).round(6))
+        corners = (frame.bounds / self.first.pixel_size).round(3)
         return frame.iloc[np.lexsort((corners['minx'], corners['maxy'], -frame['score']))]
 
     @property
@@ -101,96 +143,82 @@ class CandidateExtractor:
         own = self.rule.classes
         return [row | {'corrected': c in own, 'pixels': n} for c, (row, n) in enumerate(rows)]
 
-    @property
-    def _guard(self) -> int:
-        """A margin in whole pixels that exceeds how far simplifying can move an outline."""
-        return int(np.ceil(self.options.simplify)) + 1
+    def _search(
+        self, imagery: LabelledImagery, mosaic: Mosaic, blocks: Iterator[PredictedBlock]
+    ) -> tuple[pd.DataFrame, np.ndarray]:
+        """Return a mosaic's objects as traced, and the ground that they may cover, in its CRS."""
+        ground: list[shapely.Polygon] = []
 
-    def _polygonize(self, imagery: LabelledImagery, block: PredictedBlock) -> pd.DataFrame:
-        mask, is_fixed = imagery.read_labels(block.mosaic_index, block.box)
-        mask[~block.valid] = IGNORE
-        labels, fixed = torch.from_numpy(mask), torch.from_numpy(is_fixed)
-        batch = labels[None], block.scores[None], self.rule, fixed[None]
-        missed = missed_objects(*batch, cut_radius=self.radius)
-        core = block.core.within(block.box)
-        added = missed.added[0][core].numpy()
-        probability, given = np.zeros(added.shape, np.float32), np.zeros(mask.shape, bool)
-        for c in self.rule.classes:
-            own, labelled, scores = added == c + 1, mask == c, block.scores[c][core].numpy()
-            np.copyto(probability, scores, where=own)
-            given |= labelled
-            found = labelled[core] & (scores > self.rule.threshold)
-            self.pixels[:, c] += [np.count_nonzero(m) for m in (labelled[core], found, own)]
-        barred = fixed | torch.from_numpy(mask == IGNORE)
-        near = {'near_label': dilate(torch.from_numpy(given), tuning.NEAR_LABEL)[core].numpy()}
-        near['near_barred'] = dilate(barred, self._guard)[core].numpy()
-        return polygonize_block(added, block.core, probability=probability, **near)
+        def traced() -> Iterator[tuple]:
+            for block in blocks:
+                found = self.tracer(imagery, block)
+                self.pixels += found.pixels[:, : self.window.num_classes]
+                ground.extend(found.ground)
+                yield block.core, found.areas
 
-    def _objects(self, mosaic: Mosaic, blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
-        if self.options.min_area is None:
-            min_pixels = np.clip(tuning.SMALL_SHARE * self.small, *tuning.MIN_AREA_RANGE)
-        else:
-            min_pixels = self.options.min_area / (mosaic.pixel_area or 1)
-        # Whole objects are simplified at once, and all wait as plain rows with WKB: many small,
-        # lasting C objects between the network's buffers would fragment gigabytes of heap.
-        finished: list[tuple] = []
-        unfinished: list[tuple] = []
-        for rows in blocks:
-            finished += _packed(self._simplified(rows[~rows['on_edge']], min_pixels))
-            unfinished += _packed(rows[rows['on_edge']])
-        joined = self._simplified(join_seams([_unpacked(unfinished, rows.dtypes)]), min_pixels)
-        inner = _unpacked(finished, rows.dtypes).drop(columns='on_edge')
-        del finished
-        rows = pd.concat([inner, joined], ignore_index=True)
-        polygons = rows['geometry'].to_numpy()
-        sources = np.zeros(len(rows), int)
+        # Objects wait as plain rows with WKB: many small, lasting C objects between the network's
+        # buffers would fragment gigabytes of heap.
+        waiting: list[tuple] = []
+        for areas in whole_areas(traced()):
+            for rows in self._objects(areas, mosaic):
+                rows = rows[[*COLUMNS]].assign(geometry=shapely.to_wkb(rows['geometry'].to_numpy()))
+                waiting += rows.itertuples(False, None)
+        rows = pd.DataFrame(waiting, columns=[*COLUMNS, 'geometry']).astype(COLUMNS)
+        polygons, sources = shapely.from_wkb(rows['geometry'].to_numpy()), np.zeros(len(rows), int)
         if len(mosaic.scenes) > 1:
             files = shapely.STRtree(shapely.box(*np.array(mosaic.boxes).T))
             row, file = files.query_nearest(shapely.point_on_surface(polygons), all_matches=False)
             sources[row] = file
-        paths = np.array([scene.name for scene in mosaic.scenes], object)
-        return rows.assign(geometry=transformed(polygons, mosaic.transform), source=paths[sources])
+        rows['source'] = np.array([scene.name for scene in mosaic.scenes], object)[sources]
+        rows['direction'] *= np.exp(4j * self._convergence(mosaic))
+        rows['geometry'] = transformed(polygons, mosaic.transform)
+        return rows, transformed(np.array(ground, object), mosaic.transform)
 
-    def _simplified(self, rows: pd.DataFrame, min_pixels: float) -> pd.DataFrame:
-        rows = rows[rows['pixels'] >= min_pixels]
-        polygons = rows['geometry'].to_numpy().copy()
-        # Beside nodata, ignored and fixed pixels an outline stays exact, so that it covers none.
-        free = rows['near_barred'].to_numpy() == 0
-        if self.options.simplify:
-            polygons[free] = shapely.simplify(polygons[free], self.options.simplify)
-        return rows.assign(geometry=polygons)
+    def _convergence(self, mosaic: Mosaic) -> float:
+        """Return the angle by which a mosaic's CRS is turned in that of the results."""
+        if mosaic.crs == self.first.crs:
+            return 0
+        x, y = mosaic.transform @ (mosaic.box.x1 / 2, mosaic.box.y1 / 2)
+        east = GeoSeries([shapely.LineString([(x, y), (x + mosaic.pixel_size, y)])], crs=mosaic.crs)
+        (x0, y0), (x1, y1) = to_mosaic_crs(east, self.first).iloc[0].coords
+        return np.arctan2(y1 - y0, (x1 - x0) * self.first.narrowing(y0))
 
-    def _merge_mosaics(self, rows: pd.DataFrame, mosaics: list[Mosaic]) -> pd.DataFrame:
-        """Dissolve the parts of one object that overlapping or abutting mosaics found."""
-        outlines = pd.concat([to_mosaic_crs(part, self.first) for part in footprints(mosaics)])
-        reach = self.first.pixel_size / 2
-        row, _ = shapely.STRtree(outlines).query(rows['geometry'].to_numpy(), 'dwithin', reach)
-        return join(rows, np.bincount(row, minlength=len(rows)) > 1, reach, apart='mosaic')
+    def _objects(self, areas: pd.DataFrame, mosaic: Mosaic) -> Iterator[pd.DataFrame]:
+        """Turn whole areas into objects, with their score times their pixels in ``credit``."""
+        for c, own in areas.groupby(CLASS_INDEX):
+            typical, least = self.styles[c].typical, self._least(c, mosaic)
+            own = own[own['pixels'] >= least]
+            bounds = shapely.bounds(own['geometry'].to_numpy()).reshape(-1, 4)
+            parted = (bounds[:, 2:] - bounds[:, :2]).max(1) <= MAX_PARTED_SIDE
+            parted &= c in self.tracer.parted
+            for _, near in own[parted].groupby(list(bounds[parted, :2].T // BLOCK)):
+                rows = part(np.concatenate([p for parts in near['parts'] for p in parts]), typical)
+                rows = rows[rows['pixels'] >= least]
+                yield rows.assign(credit=rows['score'] * rows['pixels'], **{CLASS_INDEX: c})
+            # The mean probability, lowered for an object that is small or lies along a label.
+            own, usual = own[~parted], min(typical, tuning.FULL_SCORE_PIXELS)
+            size = (own['pixels'] / (tuning.SMALL_SHARE * usual)).clip(upper=1)
+            yield own.assign(
+                credit=own['probability'] * size * (1 - own['near_label'] / own['pixels'])
+            )
 
-    def _outside_labels(self, frame: GeoDataFrame) -> np.ndarray:
-        """Cut the exact outlines of the given labels out of additions of their class."""
-        polygons, given = frame.geometry.to_numpy().copy(), self.given.geometry.to_numpy()
-        row, label = overlapping(frame, self.given, self.first.georeferenced)
-        same = frame[CLASS_INDEX].to_numpy()[row] == self.given[CLASS_INDEX].to_numpy()[label]
-        row, label = row[same], label[same]
-        # All at once: one by one, an addition that spans a town would be rebuilt for each house.
-        for i, pairs in pd.Series(row).groupby(row).indices.items():
-            polygons[i] = polygons[i].difference(shapely.union_all(polygonal(given[label[pairs]])))
-        return polygonal(polygons)
-
-    def _score(self, frame: GeoDataFrame) -> pd.Series:
-        """Mean probability, lowered for an object that is unusually small or lies along a label."""
-        pixels = frame['pixels']
-        usual = min(self.typical, tuning.FULL_SCORE_PIXELS)
-        size = (pixels / (tuning.SMALL_SHARE * usual)).clip(upper=1)
-        score = frame['probability'] / pixels * size * (1 - frame['near_label'] / pixels)
-        return score.clip(0, 1).round(6)
-
-
-def _packed(rows: pd.DataFrame) -> Iterator[tuple]:
-    return rows.assign(geometry=shapely.to_wkb(rows['geometry'].to_numpy())).itertuples(False, None)
-
-
-def _unpacked(rows: list[tuple], dtypes: pd.Series) -> pd.DataFrame:
-    frame = pd.DataFrame(rows, columns=dtypes.index).astype(dtypes)
-    return frame.assign(geometry=shapely.from_wkb(frame['geometry'].to_numpy()))
+    def _drawn(self, frame: GeoDataFrame, ground: GeoDataFrame) -> GeoDataFrame:
+        """Give the objects their final outlines and flags."""
+        shapes, (touches, cut) = frame.geometry.to_numpy().copy(), np.zeros((2, len(frame)), bool)
+        tables = frame, self.given, ground
+        spaces = [{'': slice(None)}] * 3
+        if not self.first.georeferenced:  # Each image has its own coordinates.
+            spaces = [table.groupby('source').indices for table in tables]
+        for name, rows in spaces[0].items():
+            own, given, usable = (
+                t.iloc[s.get(name, [])] for t, s in zip(tables, spaces, strict=True)
+            )
+            how = self.pens, self.rule.replaceable, self.first
+            drawn = draw_all(own, given, usable.geometry.to_numpy(), *how)
+            shapes[rows], touches[rows], cut[rows] = drawn
+        cut &= frame['edge'].to_numpy() > 0
+        flags = np.array([None, 'edge', 'touches', 'edge,touches'])[cut + 2 * touches]
+        frame = frame.set_geometry(shapes, crs=frame.crs).assign(flags=flags)
+        frame = self._ranked(frame, frame['score'] * np.where(cut, tuning.EDGE_SCORE, 1))
+        frame = frame[~frame.geometry.is_empty]
+        return frame.assign(area_m2=ground_area(frame.geometry))

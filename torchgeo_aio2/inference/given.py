@@ -7,9 +7,10 @@ from ..review.geopackage import LABEL_FIELDS
 from ..review.inputs import ExportInputs
 from ..sources import CLASS_INDEX, UNMAPPED, LabelledImagery, Mosaic, concat_polygons, to_mosaic_crs
 from ..sources.geometry import repaired, transformed
+from ..sources.legend import TRACED
 from ..sources.overlap import alike, covered, overlaps
 from ..sources.vectors.tables import free_names
-from .seams import join_seams, polygonize_block
+from .seams import polygonize_block, whole_areas
 from .windows import BLOCK
 
 
@@ -22,11 +23,12 @@ def known_labels(inputs: ExportInputs, background: int | None) -> GeoDataFrame:
     """
     first, decided = inputs.mosaics[0], inputs.decided
     own, *others = (given_polygons(imagery, first, background) for imagery in inputs.imagery_sets)
-    columns = ['geometry', CLASS_INDEX] + ['source'] * (not first.georeferenced)
+    columns = ['geometry', CLASS_INDEX, TRACED] + ['source'] * (not first.georeferenced)
     labels = pd.concat([own, *(frame[columns] for frame in others)], ignore_index=True)
     labels = labels.assign(origin='given')
     if decided is not None:
-        accepted = decided[decided['verdict'] == 'accept'][columns].assign(origin='accepted')
+        accepted = decided[decided['verdict'] == 'accept'].assign(**{TRACED: False})
+        accepted = accepted[columns].assign(origin='accepted')
         pairs = overlaps(accepted, repaired(labels), first.georeferenced)
         pairs = pairs[alike(pairs, accepted[CLASS_INDEX], labels[CLASS_INDEX])]
         labels = pd.concat([labels, accepted[~covered(pairs, len(accepted))]], ignore_index=True)
@@ -44,15 +46,15 @@ def given_polygons(imagery: LabelledImagery, first: Mosaic, background: int | No
     """
     if (features := imagery.labels.features()) is not None:
         names = free_names(features.columns.drop('geometry'), LABEL_FIELDS)
-        return to_mosaic_crs(features.rename(columns=names), first)
+        return to_mosaic_crs(features.rename(columns=names), first).assign(**{TRACED: False})
     parts, classes = [], []
     for mosaic in imagery.mosaics:
         masks = ((imagery.labels.read(mosaic, cell), cell) for cell in mosaic.cells(BLOCK))
         codes = (((m + 1) * ((m < UNMAPPED) & (m != background)), cell) for m, cell in masks)
-        objects = join_seams([polygonize_block(*block) for block in codes])
+        objects = pd.concat(whole_areas((cell, polygonize_block(m, cell)[0]) for m, cell in codes))
         parts.append((mosaic, transformed(objects['geometry'].to_numpy(), mosaic.transform)))
         classes += objects[CLASS_INDEX].tolist()
-    frame = concat_polygons(parts, first).assign(**{CLASS_INDEX: classes})
+    frame = concat_polygons(parts, first).assign(**{CLASS_INDEX: classes, TRACED: True})
     return frame.drop(columns='source') if first.georeferenced else frame
 
 

@@ -27,8 +27,10 @@ class PredictedBlock(NamedTuple):
         mosaic_index: The mosaic's position in the imagery.
         core: The square, in the mosaic's pixels.
         box: The square with its margin.
-        scores: Probabilities on *box*, ``(C, H, W)``; 0 where there is no imagery.
+        scores: Each class's probability on *box*, and then an outline's if that was asked for;
+            ``(C, H, W)``, and 0 where there is no imagery.
         valid: Where in *box* there is imagery, bool ``(H, W)``.
+        image: The imagery on *box*, ``(bands, H, W)``.
     """
 
     mosaic_index: int
@@ -36,6 +38,7 @@ class PredictedBlock(NamedTuple):
     box: Box
     scores: Tensor
     valid: np.ndarray
+    image: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,14 @@ class SlidingWindow:
         shape: A tile's height and width in pixels.
         batch_size: Tiles in a batch.
         overlap: The share of a tile that it has in common with the next.
+        outlines: Whether the probability of an outline is wanted too.
     """
 
     predictor: Predictor
     shape: tuple[int, int]
     batch_size: int = 16
     overlap: float = 0.25
+    outlines: bool = False
 
     @property
     def num_classes(self) -> int:
@@ -95,10 +100,12 @@ class SlidingWindow:
         whole = Box(*corner, max(tiles[-1].x1, box.x1), max(tiles[-1].y1, box.y1))
         image, valid = imagery.read_image(index, whole)
         tiles = [tile for tile in tiles if valid[(tile & box).within(whole)].any()]
+        predict = self.predictor.with_outline if self.outlines else self.predictor
+        channels = self.num_classes + self.outlines
         for batch in batched([t for t in tiles if (index, t) not in kept], self.batch_size):
             images = np.stack([image[t.within(whole)] for t in batch]).astype(np.float32)
             valids = np.stack([valid[t.within(whole)] for t in batch])
-            scores = self.predictor(torch.from_numpy(images), torch.from_numpy(valids)).cpu()
+            scores = predict(torch.from_numpy(images), torch.from_numpy(valids)).cpu()
             if not scores.sum().isfinite():
                 raise InputError(
                     'The network has diverged: it predicts NaN. Use an earlier checkpoint.'
@@ -106,7 +113,7 @@ class SlidingWindow:
             # As NumPy copies: torch's aligned blocks, held this long, fragment the heap.
             kept |= {(index, t): np.array(s) for t, s in zip(batch, scores.numpy(), strict=True)}
 
-        scores, total = torch.zeros(self.num_classes, *box.shape), torch.zeros(box.shape)
+        scores, total = torch.zeros(channels, *box.shape), torch.zeros(box.shape)
         ramps = [torch.arange(1.0, side + 1) for side in self.shape]
         rows, columns = (r.minimum(r.flip(0)).clamp(max=1 + self.overlap * len(r)) for r in ramps)
         weights = torch.outer(rows, columns)
@@ -118,12 +125,12 @@ class SlidingWindow:
             scores[here].lerp_(own, weights[there] / total[here])
             if tile.x1 <= core.x1 - margin and tile.y1 <= core.y1 - margin:
                 del kept[index, tile]
-        capacity = KEPT_BYTES // (4 * self.num_classes * weights.numel())
+        capacity = KEPT_BYTES // (4 * channels * weights.numel())
         past = {key for key in kept if key[0] != index or key[1].y1 <= box.y0}
         for key in [*past, *[key for key in kept if key not in past][capacity:]]:
             del kept[key]
-        valid = valid[box.within(whole)].copy()
-        return PredictedBlock(index, core, box, scores.mul_(torch.from_numpy(valid)), valid)
+        image, valid = image[box.within(whole)], valid[box.within(whole)].copy()
+        return PredictedBlock(index, core, box, scores.mul_(torch.from_numpy(valid)), valid, image)
 
     def _starts(self, low: int, high: int, size: int, side: int) -> list[int]:
         """List where the tiles that reach into a span start; the last ends with the mosaic."""

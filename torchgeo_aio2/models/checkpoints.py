@@ -103,14 +103,26 @@ def class_table(arguments: Mapping[str, Any], profile: DataProfile) -> list[dict
     return [row | {'name': name} for row, name in zip(table, names, strict=True)]
 
 
+def head_names(network: nn.Module) -> list[str]:
+    """Name the tensors of a network's last convolution, which has a row for each output channel."""
+    last = [name for name, part in network.named_modules() if isinstance(part, nn.Conv2d)][-1:]
+    return [f'{name}.{n}' for name in last for n in network.get_submodule(name).state_dict()]
+
+
 def save_for_torchgeo(
-    path: str | Path, network: nn.Module, arguments: Mapping[str, Any], mean: Tensor, std: Tensor
+    path: str | Path,
+    network: nn.Module,
+    channels: Mapping[str, int],
+    arguments: Mapping[str, Any],
+    mean: Tensor,
+    std: Tensor,
 ) -> None:
     """Save a network as a checkpoint of SemanticSegmentation, with its band statistics.
 
     Args:
         path: The file to write.
         network: One of TorchGeo's architectures.
+        channels: The number of channels of each of its outputs; only the first is saved.
         arguments: The arguments that built it.
         mean: Each band's mean, ``(C,)``.
         std: Each band's deviation.
@@ -121,8 +133,10 @@ def save_for_torchgeo(
             "TorchGeo's by naming `model`."
         )
     names = ('model', 'backbone', 'task', 'num_filters', *SIZES)
+    state, classes = network.state_dict(prefix='model.'), next(iter(channels.values()))
     checkpoint = {
-        'state_dict': network.state_dict(prefix='model.'),
+        'state_dict': state
+        | {f'model.{n}': state[f'model.{n}'][:classes] for n in head_names(network)},
         'hyper_parameters': {name: arguments[name] for name in names},
         'pytorch-lightning_version': lightning.__version__,
         'band_mean': mean,

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torchgeo.tasks import SemanticSegmentation
 
+from ..data.profile import DataProfile
 from ..errors import InputError
 from ..tuning import DECODER_RATE, FROZEN_PIXELS, LEARNING_RATE
 from .compact import COMPACT, CompactUNet
-from .weights import download_failed
 
-#: The name of the output that holds the classes' logits.
-CLASSES = 'classes'
+#: The names of the outputs that hold the logits of the classes, and of objects' outlines.
+CLASSES, OUTLINE = 'classes', 'outline'
 
 
 def split_outputs(output: Tensor, channels: Mapping[str, int]) -> dict[str, Tensor]:
@@ -26,6 +26,23 @@ def split_outputs(output: Tensor, channels: Mapping[str, int]) -> dict[str, Tens
         channels: The number of channels of each output, in their order.
     """
     return dict(zip(channels, output.split(list(channels.values()), 1), strict=True))
+
+
+def instance_classes(settings: Mapping[str, Any], profile: DataProfile) -> list[int]:
+    """Return the classes that ``instances`` stands for.
+
+    Args:
+        settings: A task's arguments.
+        profile: The data that its network was built for.
+    """
+    wanted, styles = settings.get('instances'), profile.styles or {}
+    if isinstance(wanted, list):
+        return wanted
+    if wanted == 'auto':
+        classes = [c for c, style in styles.items() if style['countable']]
+    else:
+        classes = list(range(settings['num_classes'] or 2)) if wanted else []
+    return [c for c in classes if c != settings['background_class']]
 
 
 def network_defaults(settings: Mapping[str, Any], pretrained: bool, pixels: int | None) -> dict:
@@ -56,6 +73,20 @@ def network_defaults(settings: Mapping[str, Any], pretrained: bool, pixels: int 
 def is_compact(settings: Mapping[str, Any]) -> bool:
     """Say whether a task's arguments name the compact network, or no network at all."""
     return (settings['model'] or settings['backbone'] or COMPACT) == COMPACT
+
+
+def download_failed(weights: object, error: Exception) -> InputError:
+    """Make the refusal for weights that cannot be had.
+
+    Args:
+        weights: The setting, as the user would write it.
+        error: What the download raised.
+    """
+    cause = (str(error).splitlines() or [type(error).__name__])[0]
+    return InputError(
+        f'weights={weights} could not be downloaded ({cause}). Go online once, give a file as '
+        '`weights`, or set `weights: false` to start from random weights.'
+    )
 
 
 def make_network(

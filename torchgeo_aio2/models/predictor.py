@@ -15,7 +15,15 @@ from ..errors import InputError
 from ..methods.aio2 import Calibration
 from ..methods.losses import probabilities
 from .checkpoints import class_table, load_checkpoint, own_state, task_arguments
-from .networks import CLASSES, make_network, normalise, size_multiple, split_outputs
+from .networks import (
+    CLASSES,
+    OUTLINE,
+    instance_classes,
+    make_network,
+    normalise,
+    size_multiple,
+    split_outputs,
+)
 
 
 class Predictor(nn.Module):
@@ -27,6 +35,7 @@ class Predictor(nn.Module):
         normalise: From raw images and their valid pixels to the network's input.
         calibration: How far training raised each class.
         classes: The ``id``, ``name`` and label ``value`` of each class, the background included.
+        instance_classes: The classes whose outlines it has learnt.
         profile: What it was trained on: ``band_names``, ``value_range``, ``resolution`` and more.
         autocast: The type for mixed precision, such as ``torch.bfloat16``; default none.
     """
@@ -56,6 +65,7 @@ class Predictor(nn.Module):
         )
         self.channels, self.profile = dict(channels), profile
         self.classes = class_table(settings, profile)
+        self.instance_classes = instance_classes(settings, profile) if OUTLINE in channels else []
         self.calibration = Calibration(len(self.classes))
         if settings.get('o2c_confident'):
             self.calibration.load_state_dict(_under('calibration.', state))
@@ -102,9 +112,21 @@ class Predictor(nn.Module):
                 image, ``(C, H, W)``, the result has no batch axis either.
             valid: Where there is imagery, ``(B, H, W)``; default wherever all bands are finite.
         """
-        logits = self.outputs(image, valid)[CLASSES]
-        scores = probabilities(self.calibration.apply_to(logits))
+        scores = self.with_outline(image, valid)[:, : len(self.classes)]
         return scores[0] if image.ndim == 3 else scores
+
+    def with_outline(self, image: Any, valid: Any = None) -> Tensor:
+        """Return the probability of each class and then, if it has learnt them, of an outline.
+
+        Args:
+            image: Raw values, ``(B, C, H, W)``.
+            valid: Where there is imagery, ``(B, H, W)``.
+        """
+        outputs = self.outputs(image, valid)
+        scores = probabilities(self.calibration.apply_to(outputs[CLASSES]))
+        if not self.instance_classes:
+            return scores
+        return torch.cat([scores, outputs[OUTLINE].float().sigmoid()], 1)
 
     @torch.no_grad()
     def outputs(self, image: Any, valid: Any = None) -> dict[str, Tensor]:

@@ -14,7 +14,8 @@ from torchvision.models._api import WeightsEnum
 from ..data.profile import DataProfile
 from ..errors import InputError
 from ..files import local_path
-from .checkpoints import load_checkpoint
+from .checkpoints import KEY, head_names, load_checkpoint
+from .networks import CLASSES, download_failed
 
 log = logging.getLogger(__name__)
 
@@ -38,26 +39,16 @@ def find_weights(weights: Any) -> WeightsEnum | Path | bool:
         ) from error
 
 
-def download_failed(weights: object, error: Exception) -> InputError:
-    """Make the refusal for weights that cannot be had.
-
-    Args:
-        weights: The setting, as the user would write it.
-        error: What the download raised.
-    """
-    cause = (str(error).splitlines() or [type(error).__name__])[0]
-    return InputError(
-        f'weights={weights} could not be downloaded ({cause}). Go online once, give a file as '
-        '`weights`, or set `weights: false` to start from random weights.'
-    )
-
-
-def load_weights(network: nn.Module, weights: WeightsEnum | Path) -> None:
+def load_weights(
+    network: nn.Module, weights: WeightsEnum | Path, channels: Mapping[str, int]
+) -> None:
     """Load a whole network from a file or from TorchGeo or, if only that fits, its encoder.
 
     Args:
         network: It is changed in place.
         weights: TorchGeo's named weights, or a checkpoint or state dict.
+        channels: The number of channels of each of the network's outputs. If the weights have
+            other outputs besides the classes, those start afresh.
     """
     if isinstance(weights, Path):
         state = load_checkpoint(weights, 'weights')
@@ -66,11 +57,12 @@ def load_weights(network: nn.Module, weights: WeightsEnum | Path) -> None:
             state = weights.get_state_dict(progress=True, check_hash=True, weights_only=True)
         except OSError as error:
             raise download_failed(weights, error) from error
+    tensors = _with_head_of(network, channels, state)
     parts = (m for name, m in network.named_modules() if name.endswith(('encoder', 'backbone')))
     encoder = next(parts, network)
     # smp wraps a timm encoder, whose own weights lack the wrapper's prefix.
     for part in (network, getattr(encoder, 'model', encoder)):
-        if found := _tensors_for(part, state.get('state_dict', state)):
+        if found := _tensors_for(part, tensors):
             part.load_state_dict(part.state_dict() | found)
             log.info(f'The {"network" if part is network else "encoder"} starts from {weights}.')
             return
@@ -78,6 +70,21 @@ def load_weights(network: nn.Module, weights: WeightsEnum | Path) -> None:
         f'weights: {weights} fits neither this network nor its encoder. Set `model`, `backbone` '
         'and `bands` as they were when the weights were trained.'
     )
+
+
+def _with_head_of(
+    network: nn.Module, channels: Mapping[str, int], state: Mapping[str, Any]
+) -> dict[str, Tensor]:
+    """Return a file's tensors, with the rows of its head for the classes put into the network's."""
+    tensors, own = dict(state.get('state_dict', state)), network.state_dict()
+    saved = state.get(KEY, {}).get('data', {}).get('', {}).get('channels')
+    classes = channels[CLASSES]
+    for name in head_names(network) if saved != channels else ():
+        for key in (key for key in tensors if f'.{key}'.endswith(f'.{name}')):
+            rows = tensors[key][: saved[CLASSES] if saved else None]
+            if rows.shape == own[name][:classes].shape:
+                tensors[key] = torch.cat([rows, own[name][classes:]])
+    return tensors
 
 
 def _tensors_for(part: nn.Module, state: Mapping[str, Tensor]) -> dict[str, Tensor] | None:

@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..files import existing
 from ..sources.vectors.gdal import write_geopackage_layer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERDICTS = ('pending', 'accept', 'reject', 'unsure')
 ADDITION_FIELDS = {
     'uid': object,
@@ -27,6 +27,7 @@ ADDITION_FIELDS = {
     'source': object,
     'verdict': object,
     'note': object,
+    'flags': object,
 }
 #: The fields that ``labels`` has besides the user's attributes.
 LABEL_FIELDS = ('class_id', 'class_name', 'origin')

@@ -12,6 +12,7 @@ from geopandas import GeoDataFrame
 from ..errors import InputError
 from ..files import staging
 from ..sources import CLASS_INDEX, Box, to_mosaic_crs
+from ..sources.legend import TRACED
 from . import geopackage, qgis
 from .backdrop import write_mosaics
 from .inputs import ExportInputs
@@ -56,7 +57,7 @@ def write_round(
         'inputs': _describe(inputs, directory) | labels.attrs,
         'thumbnails': thumbnails(additions, inputs.mosaics),
     }
-    labels, styles = labels.drop(columns=CLASS_INDEX), qgis.styles(run['classes'])
+    labels, styles = labels.drop(columns=[CLASS_INDEX, TRACED]), qgis.styles(run['classes'])
     geopackage.write_corrections(path, additions, labels, run, styles)
     _write_project(path, directory, inputs, additions, run['classes'])
     path.with_suffix('.html').write_text(report_page(path.name, run, additions), encoding='utf-8')

@@ -27,12 +27,12 @@ def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
     return shapely.transform(geometries, lambda x, y: transform @ (x, y), interleaved=False)
 
 
-def polygonal(geometries: np.ndarray) -> np.ndarray:
+def polygonal(geometries: np.ndarray | list) -> np.ndarray:
     """Reduce geometries to their valid polygonal part, which may be empty."""
     result = np.array(geometries, dtype=object)
     broken = ~shapely.is_valid(result)
     result[broken] = shapely.make_valid(result[broken], method='structure', keep_collapsed=False)
-    other = ~np.isin(shapely.get_type_id(result), POLYGONAL)
+    other = (shapely.get_type_id(result)[..., None] != POLYGONAL).all(-1)
     result[other] = shapely.buffer(result[other], 0)
     result[shapely.is_missing(result)] = shapely.Polygon()
     return result
@@ -41,6 +41,14 @@ def polygonal(geometries: np.ndarray) -> np.ndarray:
 def repaired(frame: GeoDataFrame) -> GeoDataFrame:
     """Apply :func:`polygonal` to a frame's geometry."""
     return frame.set_geometry(polygonal(frame.geometry.to_numpy()), crs=frame.crs)
+
+
+def edges(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the edges of polygons' outer rings as complex numbers, and the polygon of each."""
+    parts, owner = shapely.get_parts(polygons, return_index=True)
+    xy, ring = shapely.get_coordinates(shapely.get_exterior_ring(parts), return_index=True)
+    within = ring[1:] == ring[:-1]
+    return np.diff(xy @ [1, 1j])[within], owner[ring[1:][within]]
 
 
 def rasterize(

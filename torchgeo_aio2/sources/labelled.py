@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from .boxes import Box
 from .legend import IGNORE, UNMAPPED, Legend
 from .mosaics import Mosaic
 from .polygons import PolygonIndex
-from .sizes import ObjectSize
+from .sizes import ObjectSample, ObjectSize
 
 #: The value of a rejected addition in a verdict raster, where accepted ones have their class.
 REJECTED = UNMAPPED
@@ -28,12 +28,20 @@ class LabelSource:
     Attributes:
         legend: The classes.
         background: Whether unlabelled pixels inside the mapped area are class 0.
-        object_size: The size and number of the objects, in pixels of the first mosaic.
     """
 
     legend: Legend
     background = False
-    object_size: ObjectSize | None = None
+
+    @cached_property
+    def sample(self) -> ObjectSample:
+        """Some of the objects, in pixels of the first mosaic."""
+        return ObjectSample(np.empty(0, object), np.empty(0, int))
+
+    @cached_property
+    def object_size(self) -> ObjectSize | None:
+        """The size and number of the objects."""
+        return self.sample.size()
 
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Read the labels of a window.
@@ -46,6 +54,15 @@ class LabelSource:
             uint8 class indices, ``IGNORE`` or ``UNMAPPED``, ``(H, W)``.
         """
         return np.full(box.shape, UNMAPPED, np.uint8)
+
+    def read_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
+        """Return the id of the feature that :meth:`read` takes each pixel from, or -1.
+
+        Args:
+            mosaic: The imagery.
+            box: A window of it, in pixels.
+        """
+        return np.full(box.shape, -1)
 
     def features(self) -> GeoDataFrame | None:
         """Return vector labels, indexed by their ids, with attributes and ``CLASS_INDEX``."""
@@ -104,7 +121,7 @@ class LabelledImagery:
         # Counted in whole cells, as they are cached: small images take more than their pixels.
         kept = sum(len(mosaic.cells(_Cells.SIZE)) for mosaic in self.mosaics) * _Cells.SIZE**2
         self.keeps_images = not self.single_pass and kept * (depth + 1) <= CACHE_BYTES
-        self.keeps_labels = not self.single_pass and kept * 3 <= CACHE_BYTES
+        self.keeps_labels = not self.single_pass and kept * 5 <= CACHE_BYTES
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {'_caches': {}}  # Spawned workers read for themselves.
@@ -141,6 +158,23 @@ class LabelledImagery:
         """
         read = partial(self._compose, self.mosaics[index])
         return self._cells('labels', index, read)(box) if self.keeps_labels else read(box)
+
+    def read_ids(self, index: int, box: Box) -> np.ndarray:
+        """Read int16 ``(H, W)`` numbers that differ between polygons of the labels or verdicts.
+
+        Args:
+            index: The mosaic's position in ``mosaics``.
+            box: The window in that mosaic's pixels.
+        """
+
+        def read(part: Box) -> tuple[np.ndarray]:
+            ids = self.labels.read_ids(self.mosaics[index], part)
+            if self.verdicts is not None:
+                reviewed = self.verdicts.rasterize_ids(self.mosaics[index], part)
+                ids = np.where(ids < 0, -2 - reviewed, ids)
+            return (ids.astype(np.int16),)
+
+        return (self._cells('ids', index, read) if self.keeps_labels else read)(box)[0]
 
     def read_cover(self, polygons: PolygonIndex, index: int, box: Box) -> np.ndarray:
         """Mark the pixels of a window that some polygons cover, as bool ``(H, W)``.

@@ -22,6 +22,8 @@ IGNORE = 255
 UNMAPPED = 254
 #: The column that holds a polygon's class, under a name that no user's attribute has.
 CLASS_INDEX = '_class_index'
+#: The column that says whether a polygon follows the pixels of a mask.
+TRACED = '_traced'
 
 Key = int | float | str
 Classes = Sequence[Any] | Mapping[Any, int]
@@ -87,6 +89,13 @@ class Legend:
             for n, value in enumerate(values)
         ]
         return cls(index, values, list(names or default))
+
+    @classmethod
+    def from_table(cls, rows: Sequence[Mapping[str, Any]]) -> 'Legend':
+        """Read what :meth:`table` returned."""
+        values = [row['value'] for row in rows]
+        index = {k: n for n, value in enumerate(values) if (k := key(value)) is not None}
+        return cls(index, values, [row['name'] for row in rows])
 
     @property
     def ids(self) -> list[int]:

@@ -16,12 +16,12 @@ from ..files import shared_tail
 from .boxes import Box
 from .geometry import polygonize, transformed
 from .labelled import LabelSource
-from .legend import UNMAPPED, Classes, Legend, key, mask_legend
+from .legend import IGNORE, UNMAPPED, Classes, Key, Legend, key, mask_legend
 from .mosaics import Mosaic, footprints
 from .polygons import concat_polygons
 from .rasters import COLOUR, NODATA, colour_code, open_raster, palette, read_codes, runs
 from .scenes import Georeference, Images, ImageSource
-from .sizes import ObjectSize
+from .sizes import ObjectSample
 
 log = logging.getLogger(__name__)
 
@@ -144,12 +144,16 @@ class MaskLabels(LabelSource):
         """Build a legend from the codes in these masks and the `classes` setting."""
         return mask_legend(self.found, self.classes)
 
+    def values(self) -> set[Key]:
+        """Return the codes that stand for classes."""
+        return {code for code in self.found if code not in (NODATA, IGNORE)}
+
     def use(self, legend: Legend) -> None:
         """Read with this legend from now on, refusing codes that it lacks."""
         self.legend = legend.for_masks(self.found, self.classes)
 
     @cached_property
-    def object_size(self) -> ObjectSize | None:  # type: ignore[override]
+    def sample(self) -> ObjectSample:
         squares = [(mosaic, box) for mosaic in self.mosaics for box in mosaic.cells(1024)]
         sample = squares[:: -(-len(squares) // SIZE_SQUARES)]
         unit, polygons, classes = self.mosaics[0].pixel_area or 1, [], []
@@ -157,10 +161,11 @@ class MaskLabels(LabelSource):
             mask = self.read(mosaic, box)
             shapes, values = polygonize(mask * (mask < UNMAPPED))
             scale = Affine.scale(((mosaic.pixel_area or 1) / unit) ** 0.5)
-            polygons.append(transformed(shapes, scale))
+            polygons.append(transformed(shapes, scale @ mosaic.undistorted))
             classes.append(values)
-        share = len(sample) / len(squares)
-        return ObjectSize.of(np.concatenate(polygons), np.concatenate(classes), share)
+        share, own = len(sample) / len(squares), _own_mosaic(*next(iter(self.places.items())))
+        step = max(1, (own.pixel_area or 0) / unit) ** 0.5
+        return ObjectSample(np.concatenate(polygons), np.concatenate(classes), share, step)
 
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Mosaic the masks of the scenes in a window, and map their codes to class indices."""

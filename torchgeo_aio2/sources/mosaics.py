@@ -72,6 +72,22 @@ class Mosaic:
         whole = GeoSeries(self.outlines([self.box]), crs=self.crs)
         return float(ground_area(whole)[0] / self.box.area) if self.crs else None
 
+    def narrowing(self, y: float) -> float:
+        """Return the ground length of a unit of x over that of a unit of y, at some y."""
+        return math.cos(math.radians(y)) if self._in_degrees else 1
+
+    @cached_property
+    def _in_degrees(self) -> bool:
+        return bool(self.crs and self.crs.is_geographic)
+
+    @cached_property
+    def undistorted(self) -> Affine:
+        """From pixels to units of their mean side in which angles are those on the ground."""
+        a, b, _, d, e, _ = self.transform[:6]
+        narrowing = self.narrowing((self.transform @ (self.box.x1 / 2, self.box.y1 / 2))[1])
+        linear = Affine.scale(narrowing, 1) @ Affine(a, b, 0, d, e, 0)
+        return Affine.scale(abs(linear.determinant) ** -0.5) @ linear
+
     def outlines(self, boxes: Sequence[Box]) -> np.ndarray:
         """Return pixel boxes as polygons in the mosaic's CRS, densified for reprojection."""
         polygons = shapely.box(*np.array(boxes).reshape(-1, 4).T)

@@ -23,11 +23,13 @@ from ..methods.aio2.completeness import (
     unseen_share,
 )
 from ..methods.aio2.o2c import MissedObjects, missed_objects
-from ..methods.aio2.settings import Base, Network, Settings, Trigger
+from ..methods.aio2.settings import Base, Instances, Network, Settings, Trigger
 from ..methods.aio2.targets import warmup_target
 from ..methods.cct.unlabelled import CCTSettings
+from ..methods.instances import outline_loss
 from ..methods.losses import probabilities
 from ..models.checkpoints import KEY, own_state
+from ..models.networks import CLASSES, OUTLINE, instance_classes, is_compact, split_outputs
 from ..sources import IGNORE
 from .base import BaseSegmentation
 from .batches import fixed_batches, streams
@@ -62,6 +64,7 @@ class AIO2Segmentation(BaseSegmentation):
         o2c_near_weight: float | None = None,
         o2c_ignore_touching: bool | None = None,
         predict_with: Network | None = None,
+        instances: Instances | None = None,
         cct: bool | dict[str, Any] = False,
         **kwargs: Any,
     ) -> None:
@@ -97,6 +100,9 @@ class AIO2Segmentation(BaseSegmentation):
             o2c_ignore_touching: While correcting, whether to ignore background that is predicted
                 as an object but touches a label; default true.
             predict_with: The network that validates, tests and predicts; default "teacher".
+            instances: Whether to learn outlines too, by which the export parts objects that touch:
+                true, false, a list of classes, or "auto" for the classes whose given objects are
+                countable things. Default "auto" for the compact network, else false.
             cct: Whether to learn from unlabelled imagery too: true, or CCTSegmentation's
                 settings as a map.
             **kwargs: The arguments of TorchGeo's SemanticSegmentation.
@@ -107,6 +113,7 @@ class AIO2Segmentation(BaseSegmentation):
         self.cct, self.schedule = CCTSettings.of(cct), CorrectionSchedule()
         super().__init__(**kwargs)
         self._inherit({'background_class': 0} if self.binary else {})
+        self._inherit({'instances': 'auto'} if is_compact(self.hparams) else {})
 
     @property
     def o2c_active(self) -> bool:
@@ -133,6 +140,14 @@ class AIO2Segmentation(BaseSegmentation):
         return self.settings.rule(self.num_classes, self.hparams['ignore_index'])
 
     @property
+    def instance_classes(self) -> list[int]:
+        """The classes whose outlines are learnt."""
+        is_ours = type(self).build_network is BaseSegmentation.build_network
+        if self.settings.instances == 'auto' and not is_ours:
+            return []  # A network of the user's own may have no further output.
+        return instance_classes(self.hparams, self.profile)
+
+    @property
     def correction_weights(self) -> CorrectionWeights:
         """How much correcting each class needs; as if half were missing, unless it is measured."""
         if self.settings.o2c_confident:
@@ -154,6 +169,9 @@ class AIO2Segmentation(BaseSegmentation):
         super().use_arguments(arguments)
         self.cct = CCTSettings.of(self.hparams['cct'])
 
+    def configure_outputs(self) -> dict[str, int]:
+        return super().configure_outputs() | ({OUTLINE: 1} if self.instance_classes else {})
+
     def build_modules(self) -> None:
         if self.settings.has_rule:
             self.rule.check(self.num_classes)
@@ -162,6 +180,8 @@ class AIO2Segmentation(BaseSegmentation):
         self.evidence = CompletenessEstimator(self.num_classes)
         self.register_buffer('_unseen_share', torch.ones(self.num_classes), persistent=False)
         self._unseen_counts: Any = 0
+        if wrong := set(self.instance_classes) - set(range(self.num_classes)):
+            raise InputError(f'instances: there is no class {min(wrong)}. Leave it out.')
         super().build_modules()
 
     def configure_callbacks(self) -> list[Callback]:
@@ -176,6 +196,11 @@ class AIO2Segmentation(BaseSegmentation):
             raise InputError('configure_callbacks must also return the callbacks of its parent.')
         self._inherit({'background_class': 0} if self.data.profile(stage).has_background else {})
         super().setup(stage)
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        if self.stage == 'fit' and self.instance_classes:
+            self.data.serve_ids()
 
     def on_train_start(self) -> None:
         super().on_train_start()
@@ -199,14 +224,17 @@ class AIO2Segmentation(BaseSegmentation):
         """Teach the student the given labels and, after the trigger, the objects that they miss."""
         batch, unlabelled = streams(batch)
         labels = self.given_labels(batch)
-        logits = self.class_logits(self.model, self.inputs(self.data.student_view(batch)))
-        target, weight = labels, None
+        x = self.inputs(self.data.student_view(batch))
+        outputs = split_outputs(self.model(x), self.channels)
+        logits, target, weight = outputs[CLASSES], labels, None
         if self.o2c_active:
             target, weight = self.correct(self.inputs(batch), logits, labels, batch)
         elif self._scarcity and self.settings.trigger == 'plateau':
             scores, fixed = probabilities(logits.detach()), batch.get('mask_fixed')
             target = warmup_target(labels, scores, self.rule, fixed, self._scarcity)
         loss = self.total_loss(logits, labels, target, weight, unlabelled)
+        if classes := self.instance_classes:
+            loss = loss + outline_loss(outputs[OUTLINE], labels, batch.get('mask_ids'), classes)
         self.log_training(loss, logits, labels)
         return loss
 
@@ -354,7 +382,8 @@ class AIO2Segmentation(BaseSegmentation):
         state = own_state(checkpoint)
         if 'phase' not in state:
             raise InputError('The checkpoint is of a CCT task. Start from it with `weights`.')
-        self._inherit({k: v for k, v in state['settings'].items() if v is not None})
+        saved = {'instances': False} | state['settings']
+        self._inherit({name: value for name, value in saved.items() if value is not None})
         super().on_load_checkpoint(checkpoint)
         self.schedule.load_state_dict(state['phase'])
         if 'trigger' in self.changes:
@@ -363,6 +392,7 @@ class AIO2Segmentation(BaseSegmentation):
 
 def _plain(name: str, value: Any) -> Any:
     """Reduce a setting to types that load under ``weights_only``."""
-    if name in ('act_window_sizes', 'classes_to_correct'):
+    is_list = name == 'instances' and not isinstance(value, str | bool)
+    if is_list or name in ('act_window_sizes', 'classes_to_correct'):
         return [int(item) for item in value]
     return str(value) if name == 'act_checkpoint_dir' else getattr(value, 'item', lambda: value)()

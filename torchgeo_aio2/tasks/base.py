@@ -178,12 +178,12 @@ class BaseSegmentation(SemanticSegmentation):
         bands = settings['in_channels'] = settings['in_channels'] or profile.in_channels or usual
         found = settings['num_classes'] or len(profile.classes or ()) or 2
         settings['num_classes'] = None if self.binary else found
-        self.profile, self.channels = profile, self.configure_outputs()
+        self.channels = self._outputs_for(profile)
         self.register_buffer('band_mean', torch.zeros(bands))
         self.register_buffer('band_std', torch.ones(bands))
         self.model = self.build_network().to(memory_format=torch.channels_last)
         if not isinstance(weights, bool):
-            load_weights(self.model, weights)
+            load_weights(self.model, weights, self.channels)
         self.build_modules()
         self.configure_metrics()
         self.train(self.training)
@@ -272,18 +272,24 @@ class BaseSegmentation(SemanticSegmentation):
         data = self.data_profile = (
             self.data.profile(self.stage) if self.stage else self.data_profile
         )
-        if not self.is_built:
+        # A Trainer in Python reveals its checkpoint only after the data has built a network.
+        if not self.is_built or self._outputs_for(profile) != self.channels:
             self.weights = False
             self._build(profile)
         self.profile = profile
+        checks.check_outputs(self.channels, facts.get('channels'), self.hparams)
         if self.stage:
             self._prepare()
         differs = profile.fingerprint != data.fingerprint if profile.fingerprint else data.reviewed
         return changes + [DATA] * (self.stage == 'fit' and differs)
 
+    def _outputs_for(self, profile: DataProfile) -> dict[str, int]:
+        self.profile = profile
+        return self.configure_outputs()
+
     def _prepare(self) -> None:
         checks.check_data(self.hparams, self.profile, self.data_profile)
-        checks.check_patches(self.model, self.hparams, self.data, self.trainer)
+        checks.check_patches(self.model, self.channels, self.hparams, self.data, self.trainer)
         if isinstance(self.model, CompactUNet):
             choose_precision(self.trainer)
             self.data.test_on(self.model.window)
@@ -326,7 +332,7 @@ class BaseSegmentation(SemanticSegmentation):
         That task does not normalise: apply the file's ``band_mean`` and ``band_std`` first.
         """
         statistics = self.band_mean, self.band_std
-        save_for_torchgeo(path, self.predicting_network, self.hparams, *statistics)
+        save_for_torchgeo(path, self.predicting_network, self.channels, self.hparams, *statistics)
 
     # From a batch to logits.
 

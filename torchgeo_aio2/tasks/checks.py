@@ -14,7 +14,7 @@ from ..data.profile import DataProfile
 from ..errors import InputError
 from ..models.checkpoints import plain
 from ..models.compact import COMPACT
-from ..models.networks import size_multiple
+from ..models.networks import OUTLINE, size_multiple
 from ..sources import IGNORE, UNMAPPED, key
 
 Arguments = Mapping[str, Any]
@@ -97,6 +97,20 @@ def _cannot_change(name: str, given: object, saved: object) -> InputError:
     )
 
 
+def check_outputs(
+    own: Mapping[str, int], saved: Mapping[str, int] | None, given: Arguments
+) -> None:
+    """Refuse to add an outline output to a checkpoint's network, or to take it away.
+
+    Args:
+        own: The channels of each output that the task wants.
+        saved: The checkpoint's, if it says.
+        given: The task's arguments.
+    """
+    if (OUTLINE in own) != (OUTLINE in (saved or {})):
+        raise _cannot_change('instances', given.get('instances'), OUTLINE not in own)
+
+
 def check_data(arguments: Arguments, trained: DataProfile, data: DataProfile) -> None:
     """Refuse data whose classes or bands are not a network's.
 
@@ -142,11 +156,18 @@ def _same_class(index: int, old: Arguments, new: Arguments, class_index: Mapping
     return len(names) == 1 or unnamed or grouped
 
 
-def check_patches(network: nn.Module, arguments: Arguments, data: Data, trainer: Trainer) -> None:
+def check_patches(
+    network: nn.Module,
+    channels: Mapping[str, int],
+    arguments: Arguments,
+    data: Data,
+    trainer: Trainer,
+) -> None:
     """Refuse patches and batches that a network cannot take, by trying it on one.
 
     Args:
         network: The student.
+        channels: The number of channels that each of its outputs must have.
         arguments: The task's arguments.
         data: It gives the patch and batch size.
         trainer: Under DDP, it is told of parameters that get no gradient.
@@ -172,6 +193,11 @@ def check_patches(network: nn.Module, arguments: Arguments, data: Data, trainer:
         raise InputError(f'patch_size={shape} does not suit this network: {error}') from error
     finally:
         network.train(was_training)
+    if output.shape[1] != sum(channels.values()):
+        raise InputError(
+            f'The network has {output.shape[1]} output channels, but needs {dict(channels)}. Build '
+            'it for `self.channels`; `instances: false` leaves the outline out.'
+        )
     if output.requires_grad:
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         if any(g is None for g in torch.autograd.grad(output.sum(), trained, allow_unused=True)):

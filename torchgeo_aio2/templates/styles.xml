@@ -48,7 +48,7 @@
 </defaults>
 {# Otherwise the new half of a split would take the default verdict, accept. #}
 <splitPolicies>
-  {% for field in ('uid', 'class_id', 'class_name', 'score', 'source', 'verdict', 'note') %}
+  {% for field in ('uid', 'class_id', 'class_name', 'score', 'source', 'verdict', 'note', 'flags') %}
   <policy field="{{ field }}" policy="Duplicate"/>
   {% endfor %}
 </splitPolicies>
@@ -68,7 +68,7 @@
 <attributetableconfig sortExpression="&quot;score&quot;" sortOrder="1" actionWidgetStyle="buttonList">
   <columns>
     <column type="actions" width="220" hidden="0"/>
-    {% for field in ('verdict', 'score', 'class_name', 'area_m2', 'note', 'source', 'uid') %}
+    {% for field in ('verdict', 'score', 'flags', 'class_name', 'area_m2', 'note', 'source', 'uid') %}
     <column type="field" name="{{ field }}" width="-1" hidden="0"/>
     {% endfor %}
   </columns>

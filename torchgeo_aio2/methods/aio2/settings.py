@@ -13,6 +13,7 @@ from .triggers import ACTTracker
 Trigger = Literal['act', 'plateau', 'never']
 Network = Literal['teacher', 'student']
 Base = Literal['iter', 'epoch']
+Instances = bool | Literal['auto'] | list[int]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Settings:
     o2c_near_weight: float = 2.0
     o2c_ignore_touching: bool = True
     predict_with: Network = 'teacher'
+    instances: Instances = False
 
     def __post_init__(self) -> None:
         choices = {
@@ -54,6 +56,8 @@ class Settings:
                 f'trigger={self.trigger!r} must be a number of warm-up epochs, or one of '
                 f'{get_args(Trigger)}.'
             )
+        if self.instances != 'auto' and not isinstance(self.instances, bool | list):
+            raise InputError(f'instances={self.instances!r} must be auto, true, false or a list.')
         for name in ('checkpoint_every_n_epochs', 'o2c_near_weight'):
             if getattr(self, name) < 1:
                 raise InputError(f'{name}={getattr(self, name)} must be at least 1.')

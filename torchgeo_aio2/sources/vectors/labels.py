@@ -12,11 +12,11 @@ from ...errors import InputError
 from ..boxes import Box
 from ..geometry import repaired, transformed
 from ..labelled import LabelSource
-from ..legend import CLASS_INDEX, UNMAPPED, Classes, Legend, vector_legend
+from ..legend import CLASS_INDEX, UNMAPPED, Classes, Key, Legend, key, vector_legend
 from ..mosaics import Mosaic, footprints
 from ..polygons import PolygonIndex, file_outlines, to_mosaic_crs
 from ..scenes import Images
-from ..sizes import ObjectSize
+from ..sizes import ObjectSample
 from .copying import check_readable
 from .layer import Layer
 from .origins import origin_field, withdrawn
@@ -107,6 +107,12 @@ class VectorLabels(LabelSource):
         values = self.frame[self.class_field] if self.class_field else None
         return vector_legend(values, self.classes, self.background)
 
+    def values(self) -> set[Key | None]:
+        """Return the features' class values; None stands for that of a layer with no classes."""
+        if not self.class_field:
+            return {None} if len(self.frame) else set()
+        return set(map(key, self.frame[self.class_field].dropna().unique())) - {None}
+
     def classify(self, frame: GeoDataFrame) -> np.ndarray:
         """Return the class of each feature."""
         if self.class_field:
@@ -119,10 +125,11 @@ class VectorLabels(LabelSource):
         self.shapes = PolygonIndex(self.frame[['geometry']], self.classify(self.frame))
 
     @cached_property
-    def object_size(self) -> ObjectSize | None:  # type: ignore[override]
-        step = max(1, len(self.frame) // SIZE_SAMPLE)
-        polygons = transformed(self.frame.geometry.to_numpy()[::step], ~self.mosaics[0].transform)
-        return ObjectSize.of(polygons, self.shapes.values[::step], 1 / step)
+    def sample(self) -> ObjectSample:
+        step, first = max(1, len(self.frame) // SIZE_SAMPLE), self.mosaics[0]
+        polygons = self.frame.geometry.to_numpy()[::step]
+        polygons = transformed(polygons, first.undistorted @ ~first.transform)
+        return ObjectSample(polygons, self.shapes.values[::step], 1 / step)
 
     def hull(self, margin: float) -> PolygonIndex:
         """Return the polygons' convex hull, widened by *margin* pixels."""
@@ -137,12 +144,6 @@ class VectorLabels(LabelSource):
         return self.shapes.rasterize(mosaic, box, UNMAPPED)
 
     def read_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        """Return the id of the feature that :meth:`read` takes each pixel from, or -1.
-
-        Args:
-            mosaic: The imagery.
-            box: A window of it, in pixels.
-        """
         return self.shapes.rasterize_ids(mosaic, box)
 
     def features(self) -> GeoDataFrame:
