@@ -24,6 +24,7 @@ model:
     o2c_ignore_touching: false
     o2c_confident: false
     instances: false
+    align: false
 optimizer:
   class_path: torch.optim.Adam
   init_args: {lr: 0.001}

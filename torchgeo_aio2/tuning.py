@@ -99,6 +99,39 @@ NICK_SHARE = 0.08
 #: The deviation of the blur along a smooth outline, and half the width of a sliver.
 SMOOTHING, SLIVER_PIXELS = 2, 0.75
 
+# Alignment. Lengths are in pixels.
+#: By default, moves are sought up to this many widths of a typical object, within these bounds.
+REACH_SIDES, REACH_RANGE = 1.4, (8, 64)
+#: The weights of the imagery's edges, the edges of the prediction, and the predicted outlines.
+EVIDENCE_WEIGHTS = 1, 0.5, 2
+#: The numbers of neighbours that are asked in turn, until they agree on a move.
+AGREEING_OBJECTS = 16, 64, 256
+#: They do if its score is this many deviations of chance, and no other move gets this share of it.
+CLEAR_PEAK, CLEAR_RIVAL = 6, 0.85
+#: The longest move scores this much less than an equally good short one.
+FAR_DISCOUNT = 0.15
+#: The field is a plane through this many objects within this distance, each of which may differ
+#: from it by this share of its side.
+FIELD_OBJECTS, FIELD_REACH, FIELD_SLACK = 40, 20_000, 0.07
+#: No map is more exact than this, nor than this share of a side, so shorter moves are not made.
+LEAST_MOVE = 1.2, 0.05
+#: An object up to this side may move on its own, by up to this share of its width.
+OWN_SIDE, OWN_REACH = 128, 0.6
+#: It must then match by this share of a well-placed object's score, gain this share of that, and
+#: cover at most this share more of other given objects.
+OWN_HEIGHT, OWN_GAIN, OWN_OVERLAP = 0.5, 0.28, 0.15
+#: Offsets are measured before training and after this step. Then the steps so far grow by the first
+#: factor while the offsets still change, and by the second once they have settled.
+FIRST_SURVEY, SURVEY_GROWTH = 100, (2, 10)
+#: A measurement looks at this many pixels, or this share of those trained on or searched.
+SURVEY_PIXELS, SURVEY_SHARE = 4_000_000, 0.05
+#: An export measures up to this many pixels in any case.
+EXPORT_SURVEY_PIXELS = 64_000_000
+#: A given object can be called absent only if the imagery covers this share of it.
+SEEN_SHARE = 0.8
+#: Its score is lower by this share if its outline follows edges as well as others' do.
+EDGE_DOUBT = 0.3
+
 # Sampling.
 #: A default epoch has at least this many batches, or the teacher's curve would be noise.
 MIN_BATCHES = 10
@@ -132,6 +165,16 @@ SMALL_PIXELS, TYPICAL_PIXELS = 16, 100
 #: Bounds on the default least area, and on the typical area that scores are measured against:
 #: labels such as lakes and fields are so large that a real object could count as a speck.
 MIN_AREA_RANGE, FULL_SCORE_PIXELS = (4, 400), 10_000
+#: The least and the most additions in a class's random sample; 80 fix their precision to a tenth.
+SAMPLE_RANGE = 20, 80
+#: Precision is estimated in this many bands of score, each with as many additions.
+SCORE_BANDS = 4
+#: The deviation of the logarithm of the objects that a right addition stands for.
+COUNT_ERROR = 0.04
+#: A model that finds less than this share of the given objects has learnt little.
+LEARNT_FINDS = 0.3
+#: It has memorised the map if it finds, or adds, less than this share of what it should.
+MEMORISED_SHARE = 0.65
 #: A rejected object may come back larger by this share of its side, and leave a fringe.
 FRINGE_SHARE = 0.3
 #: The IoU from which two outlines are one object; a redrawn or shifted one keeps about this much.

@@ -10,6 +10,7 @@ from affine import Affine
 from rasterio.enums import Resampling
 from scipy import ndimage
 
+from benchmarks.offsets import smooth
 from torchgeo_aio2.files import atomic, find_rasters
 from torchgeo_aio2.sources.drop import choose, drop
 from torchgeo_aio2.sources.rasters import colour_code, colour_of, read_codes
@@ -71,31 +72,29 @@ def spoilt(name, labels, how, seed, work):
     if how.startswith('drop'):
         kinds = {'classes': [BUILDING, VEGETATION], 'background': LAND} if name == 'dubai' else {}
         return made(path, lambda p: drop(labels, p, int(how[4:]) / 100, seed, **kinds))
-    files, rng = sorted(source.iterdir()), np.random.default_rng(seed)
+    files = sorted(source.iterdir())
     blank = dict(zip(files, choose(len(files), 0.5, seed), strict=True))
-    objects, fill = (
-        ([colour_code(c) for c in (BUILDING, VEGETATION)], colour_code(LAND))
-        if name == 'dubai'
-        else ([255], 0)
-    )
 
     def change(file):
         codes = read_codes(file, by_colour=True)
-        return codes * ~blank[file] if how == 'blocks50' else _shifted(codes, objects, fill, rng)
+        return codes * ~blank[file] if how == 'blocks50' else _shifted(codes, file, seed)
 
     return made(path, lambda p: _rewrite(files, p, change))
 
 
-def _shifted(codes, objects, fill, rng):
-    """Move each object by up to 3 px along each axis."""
-    result = np.where(np.isin(codes, objects), fill, codes)
-    for code in objects:
-        ids, count = ndimage.label(codes == code, np.ones((3, 3)))
-        rows, columns = np.nonzero(ids)
-        shifts = rng.integers(-3, 4, (count + 1, 2))[ids[rows, columns]]
-        moved = (np.column_stack([rows, columns]) + shifts).clip(0, np.array(codes.shape) - 1)
-        result[tuple(moved.T)] = code
-    return result
+def mask_offsets(places, seed):
+    """Return the simulated offset of masks: a third of a Massachusetts house, in metres or px."""
+    return smooth(places, 4, 720, seed)
+
+
+def _shifted(codes, file, seed):
+    rows, columns = np.indices(codes.shape)
+    with warnings.catch_warnings(action='ignore'), rasterio.open(file) as source:
+        transform = source.transform
+    x, y = transform @ (columns + 0.5, rows + 0.5)
+    origins = x + 1j * y - mask_offsets(x + 1j * y, seed)
+    columns, rows = ~transform @ (origins.real, origins.imag)
+    return ndimage.map_coordinates(codes, [rows - 0.5, columns - 0.5], order=0, mode='nearest')
 
 
 def _rewrite(files, folder, change):

@@ -19,12 +19,13 @@ PAPER = {
     'o2c_near_weight': 1,
     'o2c_ignore_touching': False,
     'o2c_confident': False,
+    'align': False,
 }
 #: Fixed starts of correction, as shares of the run.
 STARTS = {'start10': 0.1, 'start30': 0.3, 'start50': 0.5}
 #: Each method's task and its settings.
 METHODS = {
-    'uncorrected': (AIO2Segmentation, {'trigger': 'never'}),
+    'uncorrected': (AIO2Segmentation, {'trigger': 'never', 'align': False}),
     'paper': (AIO2Segmentation, PAPER),
     'ours': (AIO2Segmentation, {}),
     'pixel-wise': (PixelWise, {}),
@@ -54,9 +55,7 @@ def runs():
         yield Run(mass, 'complete', 'uncorrected', seed)
         yield from (Run(mass, 'drop50', method, seed) for method in MAIN)
     yield from (Run(mass, 'drop50', method) for method in ('pixel-wise', 'bootstrapping'))
-    yield from (Run('dubai', 'shifted', method) for method in MAIN)
-    for labels, method in product(('drop50', 'shifted'), ('relaxation', 'superpixels')):
-        yield Run('dubai', labels, method)
+    yield from (Run('dubai', 'drop50', method) for method in ('relaxation', 'superpixels'))
     for weights in ('imagenet', 'random'):
         yield from (Run(mass, 'drop50', 'ours', 0, weights, epoch) for epoch in (10, 40, 400))
         yield from (Run(mass, 'drop50', method, 0, weights) for method in STARTS)

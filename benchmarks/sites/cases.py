@@ -11,8 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import yaml
+
+from benchmarks.accuracy.datasets import mask_offsets
 from benchmarks.sites import inputs
-from torchgeo_aio2.review.geopackage import read_run
+from torchgeo_aio2.review.geopackage import read_run, read_table
 
 BIN = Path(sys.executable).parent
 #: What version 0.1's manual advises on a CPU.
@@ -32,6 +36,8 @@ class Case:
     inputs: Callable = inputs.halved
     options: tuple[str, ...] = ()
     command: str = 'repair'
+    #: Whether to take the IoU with the complete labels too, on the training imagery.
+    test: bool = False
 
     @property
     def name(self):
@@ -39,7 +45,23 @@ class Case:
 
 
 CASES = [
-    *(Case(s, 'defaults', n) for s in ('kampala', 'banepa', 'nepal') for n in range(3)),
+    *(Case(s, 'defaults', n, test=not n) for s in ('kampala', 'banepa', 'nepal') for n in range(3)),
+    *(Case('banepa', 'unseen columns', n, inputs.western) for n in range(3)),
+    Case('kampala', 'masks', inputs=inputs.as_masks),
+    Case('massachusetts', 'defaults', test=True),
+    *(
+        Case(site, 'smooth offset', inputs=inputs.offset('smooth'), test=True)
+        for site in ('kampala', 'banepa', 'massachusetts')
+    ),
+    Case('banepa', 'opposite offsets', inputs=inputs.offset('halves')),
+    Case('kampala', 'offset of a whole side', inputs=inputs.offset('whole')),
+    *(Case(s, 'single faults', inputs=inputs.offset('single')) for s in ('kampala', 'banepa')),
+    Case('banepa', 'align false', options=('--model.align=false',), test=True),
+    *(
+        Case(site, f'{percent}% dropped', inputs=inputs.dropped(percent))
+        for site in ('kampala', 'banepa')
+        for percent in (30, 70)
+    ),
     Case('banepa', 'a crop with 50 given objects', inputs=inputs.cropped),
     Case('kampala', '4 times as long', options=('--trainer.max_epochs=160',)),
     Case('kampala', 'a quarter as long', options=('--trainer.max_epochs=10',)),
@@ -85,14 +107,42 @@ def run(case, arguments, folder, release, threads):
     (review,) = folder.rglob('corrections.gpkg')
     record = read_run(review)
     result |= {name: record['training'][name] for name in ('start', 'reason')}
-    if any(option.startswith('--data.test_labels') for option in options):
-        checkpoint = Path(record['checkpoint'])
-        config = checkpoint.parents[1] / 'config.yaml'
-        test = [BIN / 'torchgeo', 'test', '--config', config, '--ckpt_path', checkpoint]
-        text = subprocess.check_output(
-            test, cwd=folder, env=own, text=True, stderr=subprocess.STDOUT
-        )
-        return result | {'iou': float(re.search(r'test_AverageJaccardIndex\W+([\d.]+)', text)[1])}
-    score = [BIN / 'torchgeo-aio2', 'score', review, '--truth', inputs.site(case.site)[1], '--json']
+    checkpoint = Path(record['checkpoint'])
+    trained = ['--config', checkpoint.parents[1] / 'config.yaml', '--ckpt_path', checkpoint]
+    truth = inputs.site(case.site)[1]
+
+    def call(*command):
+        how = {'cwd': folder, 'text': True, 'stderr': subprocess.STDOUT}
+        return subprocess.check_output([BIN / command[0], *command[1:]], env=own, **how)
+
+    tested = any(option.startswith('--data.test_labels') for option in options)
+    if tested or case.test:
+        text = call('torchgeo', 'test', *trained, *[f'--data.test_labels={truth}'] * case.test)
+        result['iou'] = float(re.search(r'test_AverageJaccardIndex\W+([\d.]+)', text)[1])
+    if case.inputs is inputs.western:
+        east = json.dumps(inputs.columns(case.site)[1])
+        call('torchgeo-aio2', 'export', *trained, '--images', east, '--output-dir=east')
+        review = folder / 'east/corrections.gpkg'
+    if tested:
+        return result
+    score = [BIN / 'torchgeo-aio2', 'score', review, '--truth', truth, '--json']
     (measures,) = json.loads(subprocess.check_output(score, env=usual)).values()
-    return result | measures
+    return result | measures | (alignment(case, review) if case.command == 'repair' else {})
+
+
+def alignment(case, review):
+    """Compare the moves and the removals with what was simulated, in working pixels."""
+    labels, run = read_table(review, 'labels'), read_run(review)
+    pixel = yaml.safe_load(run['configuration']['yaml'])['data']['init_args']['resolution']
+    moves = labels[['dx_m', 'dy_m']].to_numpy() @ [1, 1j]
+    wrong = labels.reindex(columns=['east', 'north']).fillna(0).to_numpy(float) @ [1, 1j]
+    if case.site == 'massachusetts' and 'offset' in case.label:
+        wrong = mask_offsets(labels.centroid.get_coordinates().to_numpy() @ [1, 1j], case.seed)
+    errors = np.abs(moves + wrong) / pixel
+    result = {'error': float(np.median(errors))}
+    if 'absent' in labels and labels['absent'].any():
+        absent = labels['given_id'][labels['absent']]
+        best = read_table(review, 'removals')['given_id'].head(len(absent))
+        result |= {'absent_first': float(absent.isin(best).mean())}
+        result |= {'alone_within_2': float((errors[wrong != 0] <= 2).mean())}
+    return result

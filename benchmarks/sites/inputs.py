@@ -11,12 +11,18 @@ import shapely
 from affine import Affine
 
 from benchmarks.accuracy.datasets import DUBAI, made, splits, spoilt
-from torchgeo_aio2.sources import Box, find_scenes, make_mosaics
+from benchmarks.offsets import simulate
+from torchgeo_aio2.sources import Box, PolygonIndex, file_outlines, find_scenes, make_mosaics
 from torchgeo_aio2.sources.drop import choose, drop
 from torchgeo_aio2.sources.geometry import transformed
 
-IMAGES = {'banepa': 'train', 'atlanta': 'sample_geotiff.tif', 'slovenia': 's2_scene3.tif'}
-LABELS = {'atlanta': 'geotiff_labels.geojson', 'slovenia': 'lulc.tif'}
+IMAGES = {
+    'massachusetts': 'val/images',
+    'banepa': 'train',
+    'atlanta': 'sample_geotiff.tif',
+    'slovenia': 's2_scene3.tif',
+}
+LABELS = {'massachusetts': 'val/masks', 'atlanta': 'geotiff_labels.geojson', 'slovenia': 'lulc.tif'}
 
 
 def site(name):
@@ -27,7 +33,65 @@ def site(name):
 
 def halved(name, seed, work):
     images, truth = site(name)
-    return images, made(work / f'{name}-{seed}.geojson', lambda p: drop(truth, p, 0.5, seed))
+    path = work / f'{name}-{seed}{Path(truth).suffix}'
+    return images, made(path, lambda p: drop(truth, p, 0.5, seed))
+
+
+def dropped(percent):
+    def inputs(name, seed, work):
+        images, truth = site(name)
+        path = work / f'{name}-drop{percent}-{seed}.geojson'
+        return images, made(path, lambda p: drop(truth, p, percent / 100, seed))
+
+    return inputs
+
+
+def as_given(name, seed, work):
+    return site(name)
+
+
+def as_masks(name, seed, work):
+    """Rasterize the given objects, so that those which touch become one."""
+    images, labels = halved(name, seed, work)
+
+    def write(folder):
+        folder.mkdir()
+        objects = PolygonIndex(geopandas.read_file(labels))
+        for number, mosaic in enumerate(make_mosaics(find_scenes(images, 'images'))):
+            mask = objects.rasterize(mosaic, mosaic.box)
+            layout = dict(zip(('height', 'width'), mask.shape, strict=True), count=1, dtype='uint8')
+            place = {'crs': mosaic.crs, 'transform': mosaic.transform}
+            with rasterio.open(folder / f'{number}.tif', 'w', **layout, **place) as file:
+                file.write(mask, 1)
+
+    return images, made(work / f'{name}-masks-{seed}', write)
+
+
+def columns(name):
+    """Return Banepa's four western columns of tiles, and its two eastern ones."""
+    tiles = sorted(Path(site(name)[0]).glob('*.tif'))
+    east = sorted({tile.name.split('-')[1] for tile in tiles})[4:]
+    return [[str(t) for t in tiles if (t.name.split('-')[1] in east) == own] for own in (0, 1)]
+
+
+def western(name, seed, work):
+    return *halved(name, seed, work), f'--data.images={json.dumps(columns(name)[0])}'
+
+
+def offset(kind):
+    """Drop half of the objects, and spoil the rest in one of the ways of ``benchmarks.offsets``."""
+
+    def inputs(name, seed, work):
+        images, labels = halved(name, seed, work)
+        if name == 'massachusetts':
+            return images, spoilt(name, labels, 'shifted', seed, work)
+        given, truth = map(geopandas.read_file, (labels, site(name)[1]))
+        mosaics = make_mosaics(find_scenes(images, 'images'))
+        ground = file_outlines(mosaics, mosaics[0]).geometry
+        path = work / f'{name}-{kind}-{seed}.gpkg'
+        return images, made(path, lambda p: simulate(kind, given, truth, ground, seed).to_file(p))
+
+    return inputs
 
 
 def at_zoom(zoom):

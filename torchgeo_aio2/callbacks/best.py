@@ -18,6 +18,7 @@ from .trainers import validates
 SCORE = 'val_score'
 #: After a change of any of these, earlier scores cannot be compared with later ones.
 RESCORING = {DATA, 'trigger', 'predict_with', 'o2c_confident', 'background_class', 'ignore_index'}
+RESCORING |= {'align'}
 
 
 class BestCheckpoint(ModelCheckpoint):

@@ -1,7 +1,9 @@
 """The callback that turns a finished run into review files."""
 
 import logging
+import os
 import shlex
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,15 @@ from ..errors import InputError
 from ..files import local_path, staging
 from ..inference.candidates import PolygonOptions
 from ..inference.export import export_corrections
+from ..inference.offsets import find_offsets
 from ..inference.outlines import Outline
-from ..methods.aio2 import has_learnt
 from ..models.checkpoints import load_checkpoint, own_state
+from ..sources import LabelledImagery
+from ..sources.offsets import Offsets
+from ..tuning import EXPORT_SURVEY_PIXELS, SURVEY_SHARE
+from .journal import Journal
 from .phase import Phase
-from .trainers import check_overlap, config_saver, is_trial, run_folder, window_for
+from .trainers import check_overlap, config_saver, find_callback, is_trial, run_folder, window_for
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +120,26 @@ class ExportCorrections(Callback):
             trainer.save_checkpoint(chosen := folder / f'exported-step={trainer.global_step}.ckpt')
         return Path(chosen).absolute()
 
+    def _history(self, trainer: Trainer, task: Any, path: Path, checkpoint: dict) -> dict[str, Any]:
+        """Return the whole run's curves and warnings, though its best checkpoint may be early."""
+        phase = latest = _phase(checkpoint)
+        warnings = own_state(checkpoint).get('warnings', [])
+        if trainer.state.fn == 'fit' and hasattr(task, 'schedule'):
+            latest = task.schedule.phase
+        elif last := max(path.parent.glob('epoch=*.ckpt'), key=os.path.getmtime, default=None):
+            with suppress(InputError):
+                later = load_checkpoint(last)
+                if phase.curve and _phase(later).curve[: len(phase.curve)] == phase.curve:
+                    latest, warnings = _phase(later), own_state(later).get('warnings', [])
+        journal = find_callback(trainer, Journal)
+        history = {
+            n: getattr(latest, n) for n in ('curve', 'unseen_curve', 'discarded', 'start', 'reason')
+        }
+        history['warnings'] = list(
+            dict.fromkeys([*warnings, *(journal.warnings if journal else ())])
+        )
+        return history | {'learnt': phase.has_learnt if phase.curve else None}
+
     def export(self, trainer: Trainer, task: Any, path: Path) -> None:
         """Write a round from a checkpoint.
 
@@ -126,6 +152,7 @@ class ExportCorrections(Callback):
         searcher = {'predict_with': 'teacher'} if hasattr(task, 'teacher') else {}
         predictor = task.to_predictor(checkpoint['state_dict'], **searcher)
         phase = _phase(checkpoint)
+        inputs = task.data.export_inputs(task.hparams['ignore_index'])
         run = {
             'checkpoint': str(path),
             'epoch': len(phase.curve) or checkpoint['epoch'] + 1,
@@ -134,17 +161,21 @@ class ExportCorrections(Callback):
                 'export': asdict(self.options),
                 'yaml': saver.parser.dump(saver.config) if saver else None,
             },
-            'training': {n: getattr(phase, n) for n in ('curve', 'discarded', 'start', 'reason')},
+            'training': self._history(trainer, task, path, checkpoint),
         }
         del checkpoint
-        inputs = task.data.export_inputs(task.hparams['ignore_index'])
         window = window_for(trainer, predictor, task.data, self.overlap)
-        result = export_corrections(window, inputs, task.rule, self.options, self.output_dir, run)
+
+        def measure(imagery: LabelledImagery) -> Offsets:
+            pixels = max(EXPORT_SURVEY_PIXELS, int(SURVEY_SHARE * imagery.pixels))
+            network = window if phase.has_learnt else None
+            return find_offsets([imagery], network, task.settings.max_shift, pixels)
+
+        how = task.rule, self.options, self.output_dir, run
+        result = export_corrections(window, inputs, *how, measure if task.aligns else None)
         if result is None:
             return
         written, additions = result
-        if phase.curve and not has_learnt(phase.curve[-1], phase.chance):
-            log.warning('The teacher has learnt little, so expect wrong additions. Train longer.')
         if not inputs.mosaics[0].georeferenced:
             log.info('With no georeference, coordinates are pixels (x = column, y = -row).')
         log.info(f'Searched with the network of epoch {run["epoch"]}: {path}')

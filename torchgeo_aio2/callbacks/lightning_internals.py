@@ -4,11 +4,21 @@ from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.seed import isolate_rng
 
 
 def reopen_training_loader(trainer: Trainer) -> None:
     """Start the training loader again: Lightning opens it before samplers know the epoch."""
     iter(trainer.fit_loop._data_fetcher)  # type: ignore[arg-type]
+
+
+def restart_workers(trainer: Trainer) -> None:
+    """End the loaders' worker processes, so that new ones get the datasets as they are now."""
+    for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop, trainer.validate_loop):
+        for loader in loop._combined_loader.flattened if loop._combined_loader is not None else ():
+            loader._iterator = None
+    with isolate_rng():  # The loop that is under way has opened its loader already.
+        iter((trainer.fit_loop if trainer.training else trainer.validate_loop)._data_fetcher)  # type: ignore[arg-type]
 
 
 def finish_epoch(checkpoint: dict[str, Any]) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from lightning import Trainer
 
 from ..errors import InputError
-from ..methods.aio2 import ACTTracker, Settings, on_plateau
+from ..methods.aio2 import ACTTracker, Settings, has_learnt, on_plateau
 from .trainers import budget, is_trial, steps_per_epoch
 
 
@@ -32,6 +32,11 @@ class Phase:
     start: int | None = None
     reason: str = ''
     warmup_checkpoints: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def has_learnt(self) -> bool:
+        """Whether the teacher's latest IoU is clearly above chance."""
+        return bool(self.curve) and has_learnt(self.curve[-1], self.chance)
 
     def add_unseen(self, epoch: int, iou: float, share: list[float]) -> None:
         """Record a validation on held-out ground.

@@ -17,7 +17,7 @@ from .trainers import epoch_limit
 
 #: Settings that an export follows with no further training.
 EXPORT_SETTINGS = {'o2c_threshold', 'classes_to_correct', 'background_class', 'conflict_resolution'}
-EXPORT_SETTINGS |= {'labels', 'predict_with'}
+EXPORT_SETTINGS |= {'labels', 'predict_with', 'align', 'max_shift'}
 
 
 class ExactResume(Callback):

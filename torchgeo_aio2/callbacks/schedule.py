@@ -11,7 +11,7 @@ from lightning import Callback, Trainer
 
 from ..errors import InputError
 from ..files import local_path
-from ..methods.aio2 import Settings, has_learnt
+from ..methods.aio2 import Settings
 from ..models.checkpoints import load_checkpoint, own_state
 from .best import restart_best_checkpoints, restart_early_stopping
 from .lightning_internals import rewind
@@ -127,7 +127,7 @@ class CorrectionSchedule(Callback):
         phase = self.phase
         phase.start, phase.reason = done, reason
         self._say(f'Correction begins after epoch {done}: {reason}.')
-        if phase.curve and not has_learnt(phase.curve[-1], phase.chance):
+        if phase.curve and not phase.has_learnt:
             self._say(
                 f"The teacher's training IoU is {phase.curve[-1]:.2f}, little above chance "
                 f'({phase.chance:.2f}), so it may add nothing or the wrong things. '

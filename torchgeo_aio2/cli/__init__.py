@@ -45,8 +45,16 @@ def _export(args: argparse.Namespace) -> None:
 def _merge(args: argparse.Namespace) -> None:
     from ..review.merge import merge
 
-    counts = merge(args.gpkg, args.output, args.min_score, args.labels)
+    how = {'only_new': args.only_new, 'tags': dict(args.tag), 'move_labels': args.move_labels}
+    counts = merge(args.gpkg, args.output, args.min_score, args.labels, **how)
     print(f'Wrote {args.output}: ' + ', '.join(f'{n:,} {origin}' for origin, n in counts.items()))
+
+
+def _tag(text: str) -> tuple[str, str]:
+    name, _, value = (part.strip() for part in text.partition('='))
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f'{text!r} must be KEY=VALUE, such as building=yes')
+    return name, value
 
 
 def _drop(args: argparse.Namespace) -> None:
@@ -109,9 +117,13 @@ def _parser() -> argparse.ArgumentParser:
     add('--labels', help='its map, which may be partial; with --images, default none')
     add('--output-dir', help="the folder; default the configuration's")
 
-    add = command('merge', _merge, 'write the given labels with accepted additions').add_argument
+    add = command('merge', _merge, 'write the map with the accepted changes').add_argument
     add('gpkg', metavar='GPKG', help='a reviewed corrections.gpkg')
-    add('--output', required=True, help='a new .gpkg, .geojson, .fgb or .parquet file')
+    add('--output', required=True, help='a new .gpkg, .geojson, .fgb, .parquet, .shp or .osm')
+    add('--only-new', action='store_true', help='leave the given objects out, as .osm always does')
+    tag = {'type': _tag, 'action': 'append', 'default': [], 'metavar': 'KEY=VALUE'}
+    add('--tag', **tag, help='an attribute for the new objects; may be repeated')  # type: ignore[arg-type]
+    add('--move-labels', action='store_true', help='move the given objects onto the imagery')
     add('--min-score', type=float, help='also take pending additions with at least this score')
     add('--labels', help='the given vector file if it has moved, or a newer version of it')
 

@@ -14,9 +14,11 @@ from torchgeo.datamodules import BaseDataModule
 from torchgeo.tasks import BaseTask
 
 from ..callbacks.export import ExportCorrections
+from ..callbacks.journal import Journal
 from ..callbacks.trainers import run_folder
 from ..data.module import SceneDataModule
-from ..data.summary import count_mask_objects, preview
+from ..data.preview import preview
+from ..data.summary import count_mask_objects
 from ..errors import InputError
 from ..files import atomic, existing, numbered_name, refuse_existing
 from ..models.checkpoints import load_checkpoint
@@ -174,14 +176,18 @@ def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: P
     exporter = cli.exporters[0] if cli.exporters else ExportCorrections('')
     exporter.output_dir = (output_dir or exporter.output_dir).absolute()
 
-    task.use_arguments(given_arguments(cli.trainer, task))
-    task.connect(cli.datamodule)
-    task.on_load_checkpoint(load_checkpoint(path))
-    cli.datamodule.prepare_data()
-    if task.data.is_raw:
-        task.data.export_with(task.profile)
-    else:  # A stock data module makes its datasets there.
-        task.data.data.setup('fit')
-    check_data(task.hparams, task.profile, task.data.profile('export'))
-    exporter.check(task)
-    exporter.export(cli.trainer, task, path)
+    cli.trainer.callbacks.append(journal := Journal())  # type: ignore[attr-defined]
+    try:
+        task.use_arguments(given_arguments(cli.trainer, task))
+        task.connect(cli.datamodule)
+        task.on_load_checkpoint(load_checkpoint(path))
+        cli.datamodule.prepare_data()
+        if task.data.is_raw:
+            task.data.export_with(task.profile)
+        else:  # A stock data module makes its datasets there.
+            task.data.data.setup('fit')
+        check_data(task.hparams, task.profile, task.data.profile('export'))
+        exporter.check(task)
+        exporter.export(cli.trainer, task, path)
+    finally:
+        journal.teardown()

@@ -12,6 +12,7 @@ from geopandas import GeoDataFrame
 from ..data.reader import SourceReader
 from ..errors import InputError
 from ..inference.given import given_polygons
+from ..review.fitting import on_imagery
 from ..review.geopackage import read_run, read_table
 from ..review.measures import measure, share_on
 from ..review.verdicts import read_review
@@ -36,7 +37,7 @@ def compare(
     scenes = reader.scenes(run['inputs']['images'], f'the imagery of {path}', truth)
     imagery = reader.imagery(scenes, truth, '--truth')
     first, legend = imagery.mosaics[0], imagery.labels.legend.table()
-    additions, given = read_review(path), repaired(read_table(path, 'labels'))
+    additions, given = read_review(path), repaired(on_imagery(read_table(path, 'labels')))
     whole = repaired(given_polygons(imagery, first, None))
     if first.georeferenced:
         additions, given = to_mosaic_crs(additions, first), to_mosaic_crs(given, first)
@@ -123,6 +124,7 @@ def describe(name: str, values: dict[str, Any]) -> str:
         f'  found         {shown("found", ".1%")} ({values["found_objects"]:,} objects)\n'
         f'  precision     {shown("precision", ".1%")}\n'
         f'  object F1     {shown("object_f1", ".3f")}\n'
+        f'  best quarter  {shown("best_quarter", ".1%")}\n'
         f'  vertices      {shown("vertices", "g")} (given: {shown("given_vertices", "g")})\n'
         f'  right angles  {shown("right_angles", ".1%")} '
         f'(given: {shown("given_right_angles", ".1%")})\n'

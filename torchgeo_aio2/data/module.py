@@ -216,6 +216,12 @@ class SceneDataModule(GeoDataModule):
         """Whether validation is on ground that is not taught, but has the training labels."""
         return self.val_labels in (None, self.labels)
 
+    @property
+    def map_imagery(self) -> list[LabelledImagery]:
+        """The imagery of a run that has the labels of `labels`."""
+        validation = self.validation_imagery if self.holds_out else None
+        return [self.training_imagery, *filter(None, [validation])]
+
     @cached_property
     def test_imagery(self) -> LabelledImagery:
         """The imagery and labels to test on, which no verdict amends."""
@@ -301,14 +307,16 @@ class SceneDataModule(GeoDataModule):
             facts |= {'objects': size and size.objects, 'pixels': self.split.pixels}
             styles = self.training_imagery.labels.sample.styles()
             facts |= {'styles': {c: style._asdict() for c, style in styles.items()}}
-            facts |= {'patch_size': list(self.shape)}
+            facts |= {'patch_size': list(self.shape), 'ground': self.split.ground}
         return DataProfile(raw=True, in_channels=mosaic.count, **facts)
 
     def export_inputs(self, ignore_index: int | None = None) -> ExportInputs:
         """Return what an export searches; *ignore_index* is for stock data modules."""
         sets, reviews = self.export_imagery, self.sources.reviews
         decided = self.sources.decided(self.legend) if reviews else None
-        return ExportInputs(sets, [m.native for s in sets for m in s.mosaics], reviews, decided)
+        backdrop = [mosaic.native for imagery in sets for mosaic in imagery.mosaics]
+        removals = self.sources.removals if reviews else None
+        return ExportInputs(sets, backdrop, reviews, decided, removals)
 
     @cached_property
     def split(self) -> Split:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from ..sources import UNMAPPED
 from ..sources.rasters import to_rgb
@@ -54,24 +53,14 @@ def plot_sample(sample: Mapping[str, Any], suptitle: str | None = None) -> Figur
     return figure
 
 
-def plot_panels(panels: Sequence[tuple[str, np.ndarray]], names: Sequence[str] = ()) -> Figure:
-    """Draw titled pictures, four to a row.
-
-    Args:
-        panels: Each title with its RGB picture, ``(H, W, 3)``.
-        names: Class names for a legend, which leaves out class 0; default no legend.
-    """
+def plot_panels(panels: Sequence[tuple[str, np.ndarray]]) -> Figure:
+    """Draw RGB pictures, ``(H, W, 3)``, each with its title, four to a row."""
     columns, rows = min(4, len(panels)), -(-len(panels) // 4)
-    figure = Figure((3 * columns, 3.2 * rows + 0.4 * bool(names)))
-    figure.subplots_adjust(0.01, 0.07 * bool(names), 0.99, 1 - 0.1 / rows, 0.03, 0.12)
+    figure = Figure((3 * columns, 3.2 * rows))
+    figure.subplots_adjust(0.01, 0, 0.99, 1 - 0.1 / rows, 0.03, 0.12)
     for number, (title, picture) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, number)
         axes.imshow(picture, interpolation='nearest')
         axes.set_title(title, fontsize=9, parse_math=False)
         axes.set_axis_off()
-    if names:
-        handles = [Patch(color=tuple(colour(c))) for c in range(1, len(names))]
-        key = figure.legend(handles, names[1:], loc='lower center', ncols=8, frameon=False)
-        for text in key.get_texts():
-            text.set_parse_math(False)
     return figure

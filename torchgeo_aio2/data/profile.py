@@ -27,6 +27,8 @@ class DataProfile:
         pixels: The labelled ground that is trained on.
         objects: The number of given objects.
         styles: For each class that has objects, the fields of its ``ClassStyle``.
+        ground: The outlines of the mosaics that are trained on and of what is held out of them: a
+            ``crs``, and the lists ``wkb`` (hexadecimal), ``source`` and ``holdout``.
         has_background: Whether class 0 is the background, which no polygon covers.
         reviewed: Whether verdicts amend the labels.
         fingerprint: A digest of the imagery, labels and verdicts.
@@ -45,6 +47,7 @@ class DataProfile:
     pixels: int | None = None
     objects: int | None = None
     styles: dict[int, dict[str, Any]] | None = None
+    ground: dict[str, Any] | None = None
     has_background: bool = False
     reviewed: bool = False
     fingerprint: str | None = None

@@ -13,7 +13,8 @@ from geopandas import GeoDataFrame
 
 from ..errors import InputError, listing
 from ..files import find_rasters
-from ..review.rounds import find_series
+from ..review.removals import decide_removals
+from ..review.rounds import Series, find_series
 from ..review.verdicts import decide
 from ..sources import LabelSource, MaskLabels, Mosaic, PolygonIndex, make_mosaics
 from ..sources.labelled import REJECTED, LabelledImagery
@@ -91,6 +92,7 @@ class SourceReader:
         mosaics: Sequence[Mosaic],
         predict_only: Collection[Scene],
         decided: GeoDataFrame | None,
+        removed: GeoDataFrame | None,
     ) -> VectorLabels | MaskLabels:
         """Open vector labels or masks; call their ``use`` with a legend before reading.
 
@@ -100,15 +102,17 @@ class SourceReader:
             mosaics: The imagery that they label.
             predict_only: Scenes that no mask is matched with by name.
             decided: The accepted and rejected objects of earlier rounds; only vector labels use it.
+            removed: The given objects whose removal has been accepted.
         """
         entries = [where] if isinstance(where, str | Path) else list(where)
         if len(entries) == 1 and is_vector(entries[0]):
             layer, background = self._layer(entries[0], argument), self.unlabelled == 'background'
-            return VectorLabels(layer, mosaics, self.classes, self.class_field, background, decided)
+            classes = self.classes, self.class_field, background
+            return VectorLabels(layer, mosaics, *classes, decided, removed)
         if any(map(is_vector, entries)):
             raise InputError(f'{argument} takes one vector file. Merge {listing(entries)} first.')
         paths = sorted({path for entry in entries for path in find_rasters(entry, argument)})
-        return MaskLabels(paths, mosaics, self.classes, argument, predict_only)
+        return MaskLabels(paths, mosaics, self.classes, argument, predict_only, removed)
 
     def imagery(
         self,
@@ -142,7 +146,8 @@ class SourceReader:
         decided = self.rounds if reviewed else None
         labels, training = LabelSource(), legend is None and self.trained is None
         if where:
-            labels = self.labels(where, argument, mosaics, predict_only, decided)
+            removed = self.removals.query('verdict == "accept"') if reviewed else None
+            labels = self.labels(where, argument, mosaics, predict_only, decided, removed)
             if not single_pass:
                 self._require_any(labels, where)
             labels.use(legend or self._legend(labels))
@@ -186,7 +191,16 @@ class SourceReader:
     @cached_property
     def rounds(self) -> GeoDataFrame:
         """The objects that `reviews`, and the rounds that belong with them, accept or reject."""
-        return decide(find_series(self.reviews))
+        return decide(self._series)
+
+    @cached_property
+    def removals(self) -> GeoDataFrame:
+        """The removals that they accept or reject."""
+        return decide_removals(self._series)
+
+    @cached_property
+    def _series(self) -> Series:
+        return find_series(self.reviews)
 
     def decided(self, legend: Legend) -> GeoDataFrame:
         """Return accepted and rejected additions, with the legend's class in ``CLASS_INDEX``."""

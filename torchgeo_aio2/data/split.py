@@ -1,11 +1,13 @@
 """Splitting labelled imagery into training blocks and a validation holdout."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import shapely
 
 from ..errors import InputError
-from ..sources import LabelledImagery, PolygonIndex, file_outlines
+from ..sources import LabelledImagery, PolygonIndex, concat_polygons, file_outlines
 from .survey import LabelBlock, band_statistics, block_size, choose_validation, outline, survey
 
 
@@ -18,6 +20,7 @@ class Split:
         training: The blocks that patches are drawn from.
         validation: The blocks that are held out.
         holdout: The validation blocks or images as polygons, which training must not see.
+        ground: What is taught and what is held out, as in :class:`DataProfile`.
         mean: Each band's mean in a sample of the training blocks, ``(C,)``.
         std: Each band's standard deviation there, ``(C,)``.
         value_range: The lowest and the highest value there.
@@ -28,6 +31,7 @@ class Split:
     training: list[LabelBlock]
     validation: list[LabelBlock]
     holdout: PolygonIndex | None
+    ground: dict[str, Any]
     mean: np.ndarray
     std: np.ndarray
     value_range: list[float]
@@ -82,4 +86,17 @@ def split(
     statistics = band_statistics(imagery, training)
     if statistics is None:
         raise InputError(f'images: all labelled pixels are nodata ({imagery.mosaics[0].name}).')
-    return Split(blocks, training, validation, holdout, *statistics)
+    return Split(blocks, training, validation, holdout, _ground(imagery, holdout), *statistics)
+
+
+def _ground(imagery: LabelledImagery, holdout: PolygonIndex | None) -> dict[str, Any]:
+    mosaics, first = imagery.mosaics, imagery.mosaics[0]
+    outlines = concat_polygons(
+        [(mosaic, mosaic.outlines([mosaic.box])) for mosaic in mosaics], first
+    )
+    shapes, sources = list(outlines.geometry), outlines['source'].tolist()
+    if holdout is not None:
+        shapes, sources = shapes + list(holdout.polygons), sources + list(holdout.sources)
+    wkb = shapely.to_wkb(shapely.simplify(shapes, first.pixel_size), hex=True).tolist()
+    held = [n >= len(mosaics) for n in range(len(shapes))]
+    return {'crs': first.crs and first.crs.to_wkt(), 'wkb': wkb, 'source': sources, 'holdout': held}

@@ -93,6 +93,7 @@ class StockData:
     """Gives any other data module, or none, the interface of a SceneDataModule."""
 
     is_raw = holds_out = False
+    map_imagery = ()
 
     def __init__(self, data: Any) -> None:
         self.data, self.has_scenes = data, isinstance(data, GeoDataModule)

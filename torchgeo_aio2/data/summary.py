@@ -1,15 +1,12 @@
-"""A text summary and a preview figure of a user's imagery and labels."""
+"""A text summary of a user's imagery and labels."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.figure import Figure
 from scipy import ndimage
 
 from ..errors import listing
-from ..sources import Box, LabelledImagery, VectorLabels
-from ..sources.rasters import to_rgb
-from .plot import overlay, plot_panels
+from ..sources import LabelledImagery, VectorLabels
 from .split import Split
 
 
@@ -86,27 +83,3 @@ def count_mask_objects(imagery: LabelledImagery) -> list[int]:
             for c in range(len(counts)):
                 counts[c] += ndimage.label(mask == c, np.ones((3, 3)))[1]
     return counts
-
-
-def preview(imagery: LabelledImagery, split: Split, side: int = 384) -> Figure:
-    """Draw labels over imagery in up to eight places, from dense in objects to sparse.
-
-    Args:
-        imagery: The training imagery and labels.
-        split: The places are chosen from its training blocks.
-        side: A panel's side, in pixels of the imagery.
-    """
-    blocks = sorted(split.training, key=lambda block: -block.classes[1:].sum())
-    blocks = [block for block in blocks if block.classes[1:].any()] or blocks
-    windows: dict[tuple[int, Box], str] = {}
-    for block in blocks[:: max(1, len(blocks) // 8)][:8]:
-        mosaic = imagery.mosaics[block.mosaic_index]
-        x, y = block.anchors[max(block.anchors)][0].tolist()
-        box = Box(x, y, x, y).grown(side // 2).inside(mosaic.box) & mosaic.box
-        scene = mosaic.scenes[mosaic.hits(Box(x, y, x + 1, y + 1))[0]]
-        windows[block.mosaic_index, box] = scene.path.name
-    panels = []
-    for (index, box), name in windows.items():
-        image, valid, mask, _ = imagery.read(index, box)
-        panels.append((name, overlay(to_rgb(image, valid), mask) * valid[..., None]))
-    return plot_panels(panels, imagery.labels.legend.names)

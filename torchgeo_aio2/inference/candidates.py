@@ -13,12 +13,13 @@ from geopandas import GeoDataFrame, GeoSeries
 from .. import tuning
 from ..errors import InputError
 from ..methods.aio2 import CorrectionRule
-from ..sources import LabelledImagery, Mosaic, concat_polygons, to_mosaic_crs
+from ..sources import LabelledImagery, Mosaic, PolygonIndex, concat_polygons, to_mosaic_crs
 from ..sources.geometry import ground_area, polygonal, transformed
 from ..sources.legend import CLASS_INDEX, UNMAPPED
 from ..sources.sizes import ClassStyle, ObjectSample
 from .outlines import Outline, Pen
 from .parting import is_fragment, part
+from .presence import Presence
 from .seams import join_mosaics, whole_areas
 from .topology import draw_all
 from .tracing import Tracer
@@ -57,7 +58,7 @@ class CandidateExtractor:
         rule: What may be added over what.
         options: How predictions become polygons.
         first: The mosaic whose CRS the results are in.
-        given: The given labels in that CRS, with ``CLASS_INDEX`` and ``TRACED``.
+        given: The given labels on the imagery, in that CRS, with ``CLASS_INDEX`` and ``TRACED``.
     """
 
     window: SlidingWindow
@@ -70,6 +71,7 @@ class CandidateExtractor:
         self.rule = replace(self.rule, unmapped=UNMAPPED)
         #: Pixels of each class that are labelled, labelled and predicted, and added.
         self.pixels = np.zeros((3, self.window.num_classes), int)
+        self.presence = Presence(self.given)
         self.styles = self._styles()
         self.pens = {c: self._pen(c, style) for c, style in self.styles.items()}
         side = min(style.typical for style in self.styles.values()) ** 0.5
@@ -77,7 +79,11 @@ class CandidateExtractor:
         radius = usual if self.options.sliver_radius is None else self.options.sliver_radius
         parted = [c for c in self.window.predictor.instance_classes if c in self.rule.classes]
         directed = bool(parted) or any(pen.outline == 'square' for pen in self.pens.values())
-        self.tracer = Tracer(self.rule, radius, parted, directed)
+        own = self.given.reset_index(drop=True)
+        own = own[own[CLASS_INDEX].isin(self.rule.classes)]
+        own = own[['geometry', CLASS_INDEX] + ['source'] * (not self.first.georeferenced)]
+        given = PolygonIndex(own, own[CLASS_INDEX].to_numpy())
+        self.tracer = Tracer(self.rule, radius, parted, directed, given)
         self.window = replace(self.window, outlines=bool(parted))
 
     def _styles(self) -> dict[int, ClassStyle]:
@@ -115,7 +121,7 @@ class CandidateExtractor:
             blocks = self.window.blocks(imagery, self.tracer.margin, 'Searching')
             for index, own in groupby(blocks, lambda block: block.mosaic_index):
                 mosaic = imagery.mosaics[index]
-                rows, ground = self._search(imagery, mosaic, own)
+                rows, ground = self._search(imagery, index, own)
                 parts.append((mosaic, rows.assign(mosaic=len(parts))))
                 grounds.append((mosaic, ground))
         if not parts:
@@ -144,16 +150,18 @@ class CandidateExtractor:
         return [row | {'corrected': c in own, 'pixels': n} for c, (row, n) in enumerate(rows)]
 
     def _search(
-        self, imagery: LabelledImagery, mosaic: Mosaic, blocks: Iterator[PredictedBlock]
+        self, imagery: LabelledImagery, index: int, blocks: Iterator[PredictedBlock]
     ) -> tuple[pd.DataFrame, np.ndarray]:
         """Return a mosaic's objects as traced, and the ground that they may cover, in its CRS."""
         ground: list[shapely.Polygon] = []
+        mosaic, evidence = imagery.mosaics[index], []
 
         def traced() -> Iterator[tuple]:
             for block in blocks:
                 found = self.tracer(imagery, block)
                 self.pixels += found.pixels[:, : self.window.num_classes]
                 ground.extend(found.ground)
+                evidence.append(found.evidence)
                 yield block.core, found.areas
 
         # Objects wait as plain rows with WKB: many small, lasting C objects between the network's
@@ -163,6 +171,7 @@ class CandidateExtractor:
             for rows in self._objects(areas, mosaic):
                 rows = rows[[*COLUMNS]].assign(geometry=shapely.to_wkb(rows['geometry'].to_numpy()))
                 waiting += rows.itertuples(False, None)
+        self.presence.add(imagery, index, pd.concat(evidence).groupby(level=0).sum())
         rows = pd.DataFrame(waiting, columns=[*COLUMNS, 'geometry']).astype(COLUMNS)
         polygons, sources = shapely.from_wkb(rows['geometry'].to_numpy()), np.zeros(len(rows), int)
         if len(mosaic.scenes) > 1:

@@ -1,39 +1,66 @@
 """The given labels as polygons, for candidate extraction and the review file."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
 import pandas as pd
 from geopandas import GeoDataFrame
 
+from ..review.fitting import on_imagery
 from ..review.geopackage import LABEL_FIELDS
 from ..review.inputs import ExportInputs
 from ..sources import CLASS_INDEX, UNMAPPED, LabelledImagery, Mosaic, concat_polygons, to_mosaic_crs
-from ..sources.geometry import repaired, transformed
-from ..sources.legend import TRACED
-from ..sources.overlap import alike, covered, overlaps
+from ..sources.geometry import groups, repaired, transformed
+from ..sources.legend import GIVEN_ID, TRACED
+from ..sources.offsets import MOVE, Offsets
+from ..sources.overlap import alike, covered, overlapping, overlaps
 from ..sources.vectors.tables import free_names
 from .seams import polygonize_block, whole_areas
 from .windows import BLOCK
 
 
-def known_labels(inputs: ExportInputs, background: int | None) -> GeoDataFrame:
+def known_labels(
+    inputs: ExportInputs, background: int | None, offsets: Sequence[Offsets | None] = ()
+) -> GeoDataFrame:
     """Return the given labels, and the accepted additions that they lack, with their ``origin``.
 
     Args:
         inputs: The labels and verdicts.
         background: The class of a mask that gets no polygons.
+        offsets: Those of each set of imagery, which give the columns ``MOVE``.
     """
     first, decided = inputs.mosaics[0], inputs.decided
-    own, *others = (given_polygons(imagery, first, background) for imagery in inputs.imagery_sets)
-    columns = ['geometry', CLASS_INDEX, TRACED] + ['source'] * (not first.georeferenced)
+    frames = [given_polygons(imagery, first, background) for imagery in inputs.imagery_sets]
+    for frame, measured in zip_longest(frames, offsets):
+        frame[MOVE] = _moves(frame, measured, first)
+    own, *others = frames
+    own = own.rename(columns={GIVEN_ID: 'given_id'})
+    columns = ['geometry', CLASS_INDEX, TRACED, *MOVE] + ['source'] * (not first.georeferenced)
     labels = pd.concat([own, *(frame[columns] for frame in others)], ignore_index=True)
     labels = labels.assign(origin='given')
     if decided is not None:
-        accepted = decided[decided['verdict'] == 'accept'].assign(**{TRACED: False})
+        accepted = decided[decided['verdict'] == 'accept'].assign(
+            dx_m=0.0, dy_m=0.0, **{TRACED: False}
+        )
         accepted = accepted[columns].assign(origin='accepted')
-        pairs = overlaps(accepted, repaired(labels), first.georeferenced)
+        pairs = overlaps(accepted, repaired(on_imagery(labels)), first.georeferenced)
         pairs = pairs[alike(pairs, accepted[CLASS_INDEX], labels[CLASS_INDEX])]
         labels = pd.concat([labels, accepted[~covered(pairs, len(accepted))]], ignore_index=True)
     labels.attrs = {'map_rows': len(own)}
     return labels
+
+
+def _moves(labels: GeoDataFrame, offsets: Offsets | None, first: Mosaic) -> np.ndarray:
+    """Return each object's move. A terrace moves as one, so that its shared walls stay so."""
+    if offsets is None or not offsets.any():
+        return np.zeros((len(labels), 2))
+    moves = offsets.of(labels)
+    a, b = pairs = overlapping(labels, labels, first.georeferenced)
+    pixel = first.pixel_area**0.5 if first.pixel_area else first.pixel_size
+    group = groups(pairs[:, np.hypot(*(moves[a] - moves[b]).T) < pixel], len(labels))
+    shared = pd.DataFrame(moves).groupby(group).transform('median').to_numpy()
+    return np.where(np.hypot(*(shared - moves).T)[:, None] < 1.5 * pixel, shared, moves).round(4)
 
 
 def given_polygons(imagery: LabelledImagery, first: Mosaic, background: int | None) -> GeoDataFrame:
@@ -55,6 +82,7 @@ def given_polygons(imagery: LabelledImagery, first: Mosaic, background: int | No
         parts.append((mosaic, transformed(objects['geometry'].to_numpy(), mosaic.transform)))
         classes += objects[CLASS_INDEX].tolist()
     frame = concat_polygons(parts, first).assign(**{CLASS_INDEX: classes, TRACED: True})
+    frame[GIVEN_ID] = pd.array(frame.index + 1, 'Int64')
     return frame.drop(columns='source') if first.georeferenced else frame
 
 

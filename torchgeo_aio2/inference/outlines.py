@@ -132,7 +132,7 @@ def _withdrawn(corners: np.ndarray, overlaps: np.ndarray, size: float) -> np.nda
         sides = headings.take([wall - 1, following[wall]])
         sines = (sides / headings[wall]).imag
         if losses[wall] < tuning.NICK_SHARE * size**2 and abs(sines).min() > 0.5:
-            corners[[wall, following[wall]]] += sides / sines * depths[wall]
+            corners[[wall, int(following[wall])]] += sides / sines * depths[wall]
     return corners
 
 

@@ -159,7 +159,7 @@ def _stretches(errors: np.ndarray, prices: np.ndarray) -> list[Stretch]:
 def _walls(
     points: np.ndarray, sums: np.ndarray, parts: list[Stretch]
 ) -> tuple[list[Wall], float, bool]:
-    """Return a wall for each stretch, their error if all were square, and if they clearly are not."""
+    """Return a wall for each stretch, their error if all were square, and if some clearly slant."""
     fits, least, error = [], 0.0, 0.0
     for start, end, kind in parts:
         trim = int(end - start > 3)  # The points at its ends may be around a corner.

@@ -8,7 +8,7 @@ import shapely
 from geopandas import GeoDataFrame
 
 from ..sources import CLASS_INDEX, Mosaic
-from ..sources.geometry import polygonal
+from ..sources.geometry import clipped, polygonal
 from ..sources.legend import TRACED
 from .outlines import REACH, TINY, Pen, opened, without_steps
 
@@ -69,7 +69,7 @@ def draw_all(
         plane, window, pen = LocalPlane(mosaic, bounds[i, 0]), windows[i], pens[c]
         own, others = np.sort(near_labels.query(window)), np.sort(near_objects.query(window))
         own, others = own[solid[own] | (classes[own] == c)], drawn[others[others < i]]
-        near = _within(np.concatenate([labels[own], others]), window)
+        near = clipped(np.concatenate([labels[own], others]), window)
         local = polygonal(plane.inwards(np.append(near, shapes[i])))  # Rounding can spoil one.
         shape, neighbours, mapped = local[-1], local[:-1], local[: len(own)]
         if pen.outline != 'pixels' and stepped[own].any():
@@ -83,17 +83,9 @@ def draw_all(
     return polygonal(drawn), touches, cut
 
 
-def _within(shapes: np.ndarray, window: shapely.Polygon) -> np.ndarray:
-    """Clip shapes that have many vertices, such as a coastline, to a window."""
-    large = shapely.get_num_coordinates(shapes) > 200
-    if large.any():
-        shapes[large] = polygonal(shapely.clip_by_rect(shapes[large], *window.bounds))
-    return shapes
-
-
 def _barred(ground: np.ndarray, window: shapely.Polygon, plane: LocalPlane, pen: Pen) -> np.ndarray:
     """Return the parts of a window on which nothing may be added, apart from specks."""
-    frame, *pieces = polygonal(plane.inwards(np.append(window, _within(ground, window))))
+    frame, *pieces = polygonal(plane.inwards(np.append(window, clipped(ground, window))))
     # Rounding leaves hairlines between blocks and between mosaics.
     barred = shapely.get_parts(opened(frame - shapely.union_all(pieces), 0.3))
     inner = shapely.distance(barred, frame.exterior) > TINY

@@ -14,7 +14,7 @@ from scipy.special import logit
 from .. import tuning
 from ..methods.aio2 import CorrectionRule, cut_reach, missed_objects
 from ..methods.morphology import dilate, opening
-from ..sources import CLASS_INDEX, IGNORE, LabelledImagery
+from ..sources import CLASS_INDEX, IGNORE, LabelledImagery, PolygonIndex
 from ..sources.geometry import polygonize
 from .parting import PIXEL
 from .seams import polygonize_block
@@ -34,11 +34,14 @@ class TracedBlock(NamedTuple):
             in the lists of the column ``parts``.
         ground: Polygons of where there is imagery on which objects may be added.
         pixels: For each class, how many are labelled, labelled and predicted, and added.
+        evidence: For each given object, by its index, its ``pixels`` with imagery, and the sum of
+            its class's ``probability`` on them.
     """
 
     areas: pd.DataFrame
     ground: np.ndarray
     pixels: np.ndarray
+    evidence: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,14 @@ class Tracer:
         radius: Beside a label, a strip in which no square of this radius fits is no addition.
         parted: The classes whose objects are to be parted by their outlines.
         directed: Whether the direction of walls is needed.
+        given: The given objects where they lie on the imagery, with their classes.
     """
 
     rule: CorrectionRule
     radius: int
     parted: Collection[int]
     directed: bool
+    given: PolygonIndex
 
     @property
     def margin(self) -> int:
@@ -107,7 +112,18 @@ class Tracer:
             ends = np.bincount(ids.take(where), minlength=len(areas) + 1).cumsum()
             areas['parts'] = [[own.copy()] for own in np.split(records, ends[1:-1])]
         usable = ((labels != IGNORE) & ~fixed)[core].numpy().view(np.uint8)
-        return TracedBlock(areas, polygonize(usable, block.core[:2])[0], pixels)
+        return TracedBlock(
+            areas, polygonize(usable, block.core[:2])[0], pixels, self._evidence(imagery, block)
+        )
+
+    def _evidence(self, imagery: LabelledImagery, block: PredictedBlock) -> pd.DataFrame:
+        rows = self.given.rasterize_rows(imagery.mosaics[block.mosaic_index], block.core)
+        core = block.core.within(block.box)
+        y, x = np.nonzero((rows >= 0) & block.valid[core])
+        rows = rows[y, x]
+        scores = block.scores[core].numpy()[self.given.values[rows], y, x]
+        sums = pd.Series(scores, dtype=float).groupby(rows).agg(pixels='size', probability='sum')
+        return sums.set_axis(self.given.polygons.index[sums.index])
 
 
 def _without_specks(

@@ -81,7 +81,7 @@ class SlidingWindow:
         kept: dict[tuple[int, Box], np.ndarray] = {}
         with tqdm(desc=title, total=len(cells), unit='block', disable=rank > 0) as bar:
             for turn in batched(cells, world):
-                own = self._block(imagery, *turn[rank], margin, kept) if rank < len(turn) else None
+                own = self.block(imagery, *turn[rank], margin, kept) if rank < len(turn) else None
                 results = [own] * world
                 if world > 1:
                     distributed.gather_object(own, results if rank == 0 else None)
@@ -89,9 +89,24 @@ class SlidingWindow:
                     yield from filter(None, results)
                 bar.update(len(turn))
 
-    def _block(
-        self, imagery: LabelledImagery, index: int, core: Box, margin: int, kept: dict
+    def block(
+        self,
+        imagery: LabelledImagery,
+        index: int,
+        core: Box,
+        margin: int = 0,
+        kept: dict | None = None,
     ) -> PredictedBlock:
+        """Predict one window, in this process alone.
+
+        Args:
+            imagery: Its labels are not read.
+            index: The mosaic's position in it.
+            core: The window.
+            margin: Pixels around it that are predicted with it.
+            kept: Tiles that have been predicted; those that a later block needs are put in.
+        """
+        kept = {} if kept is None else kept
         mosaic, box = imagery.mosaics[index], core.grown(margin)
         ys = self._starts(box.y0, box.y1, mosaic.box.y1, self.shape[0])
         xs = self._starts(box.x0, box.x1, mosaic.box.x1, self.shape[1])

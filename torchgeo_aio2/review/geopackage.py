@@ -28,9 +28,12 @@ ADDITION_FIELDS = {
     'verdict': object,
     'note': object,
     'flags': object,
+    'sample': 'int16',
 }
+REMOVAL_FIELDS = ['uid', 'given_id', 'class_id', 'class_name', 'score', 'verdict', 'note']
+REMOVAL_FIELDS += ['dx_m', 'dy_m', 'source', 'checksum']
 #: The fields that ``labels`` has besides the user's attributes.
-LABEL_FIELDS = ('class_id', 'class_name', 'origin')
+LABEL_FIELDS = ('class_id', 'class_name', 'origin', 'given_id', 'dx_m', 'dy_m')
 #: The fields of ``run`` that hold JSON.
 JSON_FIELDS = ('configuration', 'inputs', 'classes', 'training', 'thumbnails')
 
@@ -39,6 +42,7 @@ def write_corrections(
     path: Path,
     additions: GeoDataFrame,
     labels: GeoDataFrame,
+    removals: GeoDataFrame,
     run: dict[str, Any],
     styles: dict[str, str],
 ) -> None:
@@ -48,11 +52,14 @@ def write_corrections(
         path: The GeoPackage to create.
         additions: Polygons with ``ADDITION_FIELDS``; other columns are left out.
         labels: The given and accepted labels, written with all their columns.
+        removals: Given objects with ``REMOVAL_FIELDS``.
         run: The one row of the table ``run``; ``JSON_FIELDS`` are serialised.
         styles: The QML of each layer, by its name.
     """
     additions = additions[[*ADDITION_FIELDS, 'geometry']].astype(ADDITION_FIELDS)
-    for name, frame in (('additions', additions), ('labels', labels)):
+    texts = dict.fromkeys(['uid', 'verdict', 'note', 'source', 'checksum'], 'string')
+    layers = {'additions': additions, 'labels': labels, 'removals': removals.astype(texts)}
+    for name, frame in layers.items():
         # A layer that is not declared so loses its geometry when empty, or on a multipart edit.
         write_geopackage_layer(
             frame,
@@ -60,7 +67,7 @@ def write_corrections(
             name,
             geometry_type='MultiPolygon',
             promote_to_multi=True,
-            use_arrow=name == 'labels',
+            use_arrow=name != 'additions',
         )
     row = {'format_version': FORMAT_VERSION, 'package_version': version('torchgeo-aio2')} | {
         name: json.dumps(value, default=str, ensure_ascii=False) if name in JSON_FIELDS else value

@@ -18,6 +18,7 @@ class ExportInputs:
         backdrop: The imagery as files, for QGIS.
         reviews: The review files whose verdicts count.
         decided: Their accepted and rejected additions, with the class in ``CLASS_INDEX``.
+        removals: Their accepted and rejected removals.
         mosaics: The mosaics of all sets. Results are in the first one's CRS.
     """
 
@@ -25,8 +26,11 @@ class ExportInputs:
     backdrop: Sequence[Mosaic] = ()
     reviews: Sequence[str] = ()
     decided: GeoDataFrame | None = None
+    removals: GeoDataFrame | None = None
 
     def __post_init__(self) -> None:
         self.mosaics = [mosaic for imagery in self.imagery_sets for mosaic in imagery.mosaics]
         if self.decided is not None:
             self.decided = onto_mosaics(self.decided, self.mosaics)
+        if self.removals is not None:
+            self.removals = onto_mosaics(self.removals, self.mosaics)

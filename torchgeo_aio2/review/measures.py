@@ -35,7 +35,7 @@ def measure(
     """Compare one class's additions with its missing objects; an undefined measure is None.
 
     Args:
-        additions: Valid polygons.
+        additions: Valid polygons, with ``score``.
         missing: The objects that the map lacks, in the same CRS.
         given: Those that it has.
         georeferenced: If False, only polygons with the same ``source`` image can meet.
@@ -45,6 +45,7 @@ def measure(
     right = (share_on(additions, missing, georeferenced) * areas).sum()
     matches = overlaps(additions, missing, georeferenced).query('iou > 0.5')
     matched = min(matches['a'].nunique(), matches['b'].nunique())
+    best = np.argsort(-additions['score'].to_numpy(float), kind='stable')[: len(additions) // 4]
     vertices, square = outline_style(additions.geometry)
     given_vertices, given_square = outline_style(given.geometry)
     return {
@@ -54,6 +55,7 @@ def measure(
         'found': _ratio(found, len(missing)),
         'precision': _ratio(right, areas.sum()),
         'object_f1': _ratio(2 * matched, len(additions) + len(missing)),
+        'best_quarter': _ratio(np.isin(best, matches['a']).sum(), len(best)),
         'vertices': vertices,
         'given_vertices': given_vertices,
         'right_angles': square,

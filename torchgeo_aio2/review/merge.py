@@ -1,24 +1,29 @@
-"""The repaired map: the given labels with the additions that passed review."""
+"""The repaired map: the given labels with the additions and removals that passed review."""
 
 import logging
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from geopandas import GeoDataFrame
 
 from ..errors import InputError
 from ..files import refuse_existing
 from ..sources.geometry import in_crs
-from ..sources.legend import key, name_of
+from ..sources.legend import key
+from ..sources.offsets import MOVE
 from ..sources.overlap import alike, covered, overlaps
-from ..sources.vectors.copying import copy_layer, driver_for
+from ..sources.vectors.copying import copy_layer, driver_for, write_added
 from ..sources.vectors.layer import Layer
 from ..sources.vectors.origins import ORIGINS, origin_field, withdrawn
-from ..sources.vectors.tables import Changes, decoded, is_text
+from ..sources.vectors.tables import UID, Changes
+from .attributes import class_values, field_values, osm_tags
+from .fitting import MapOffsets, on_imagery, without_slivers
+from .osm import write_osm
+from .removals import decide_removals, find_removed
 from .rounds import Round, find_series
 from .verdicts import decide, read_review
 
@@ -26,57 +31,105 @@ log = logging.getLogger(__name__)
 
 
 def merge(
-    review: Path, output: Path, min_score: float | None = None, labels: str | None = None
+    review: Path,
+    output: Path,
+    min_score: float | None = None,
+    labels: str | None = None,
+    *,
+    only_new: bool = False,
+    tags: Mapping[str, str] | None = None,
+    move_labels: bool = False,
 ) -> dict[str, int]:
-    """Write the repaired map.
+    """Write the repaired map, or its new objects.
 
     Args:
         review: A reviewed ``corrections.gpkg``.
-        output: A new GeoPackage, GeoJSON, FlatGeobuf or GeoParquet file.
+        output: A new GeoPackage, GeoJSON, FlatGeobuf, GeoParquet, Shapefile or OSM file.
         min_score: If given, pending additions with at least this score are taken too.
         labels: Where the given vector file is now, if it has moved.
+        only_new: Whether to leave the given objects out, as an OSM file always does.
+        tags: Attributes for the new objects.
+        move_labels: Whether the given objects go onto the imagery, and not the new ones to them.
 
     Returns:
         How many features of each origin the map has, and how many objects were left out of it.
     """
     refuse_existing(output)
-    driver_for(output)
+    is_osm = output.suffix.lower() == '.osm'
+    if not is_osm:
+        driver_for(output)
     if min_score is not None and not 0 <= min_score <= 1:
         raise InputError(f'--min-score {min_score} must be from 0 to 1.')
-    named = Round.open(review)
+    named, series = Round.open(review), find_series([review])
     layer = _map_of(named, labels)
-    decided = decide(find_series([review]), named)
+    decided = decide(series, named)
     taken = _taken(named, decided, min_score)
+    gone, changed = find_removed(decide_removals(series, named), layer, named)
 
-    vector = named.vector_labels
-    class_field = vector['class_field'] if vector else 'class_id'
-    values = _class_values(named, taken, layer)
+    # Objects are compared where the map has them.
+    offsets, fitted = MapOffsets.read(named, layer), taken
+    if offsets:
+        fitted, decided = offsets.moved_back(taken), offsets.moved_back(decided)
+    values = class_values(named, taken, layer)
+    class_field = named.vector_labels['class_field'] if named.vector_labels else 'class_id'
     origin, counts = origin_field(layer)
-    columns = [name for name in (class_field, origin) if name in layer.header.fields]
-    outlines = pd.concat([decided.geometry, taken.geometry[taken['origin'] == 'pending']])
+    columns = [name for name in (class_field, origin, UID) if name in layer.header.fields]
+    outlines = pd.concat([decided.geometry, fitted.geometry[fitted['origin'] == 'pending']])
     near = layer.outlines(outlines, columns + ['source'] * (not named.georeferenced))
+    near = near.drop(gone.index, errors='ignore')
     rejected = withdrawn(near, origin, decided, named.georeferenced)
     removed, near = near[rejected], near[~rejected]
+    mapped = _already_mapped(taken, fitted, near, class_field, values, named.georeferenced)
 
-    pairs = overlaps(taken, near, named.georeferenced)
+    new = taken[~mapped]
+    if offsets and not move_labels:
+        new = without_slivers(fitted[~mapped], near, named.georeferenced)
+    values = {name: [own[n] for n in np.flatnonzero(~mapped)] for name, own in values.items()}
+    report = {'skipped as already mapped': int(mapped.sum())}
+    if only_new or is_osm:
+        counts = Counter(new['origin'])
+        if len(gone) + len(removed):
+            log.warning(
+                f'{output} holds new objects alone. Remove {len(gone) + len(removed):,} by hand.'
+            )
+    else:
+        counts += Counter(new['origin'])
+        for rows in (removed, gone):
+            counts -= Counter(rows.reindex(columns=[origin])[origin].astype(object).fillna('given'))
+        report |= {'removed as rejected': len(removed), 'removed as gone': len(gone)}
+        report |= {'not removed, as changed since the export': changed}
+    if is_osm:
+        own = osm_tags(len(new), values if named.vector_labels else {}, tags or {}, layer)
+        write_osm(output, new.geometry, own, (new['origin'] == 'accepted').tolist())
+    else:
+        values = field_values(new, values, tags or {}, layer, origin)
+        moves = offsets.moves() if offsets and move_labels and not only_new else {}
+        added, left_out = in_crs(new.geometry, layer.crs_in_use), [*removed.index, *gone.index]
+        changes = Changes(left_out, added, values, origin, moves)
+        (write_added if only_new else copy_layer)(layer, output, changes)
+        report['moved onto the imagery'] = len(moves.keys() - set(left_out))
+    report = {name: counts[name] for name in ORIGINS} | report
+    always = 'accepted' if only_new or is_osm else 'given'
+    return {name: count for name, count in report.items() if count or name == always}
+
+
+def _already_mapped(
+    taken: GeoDataFrame,
+    fitted: GeoDataFrame,
+    near: GeoDataFrame,
+    class_field: str | None,
+    values: dict[str, list[Any]],
+    georeferenced: bool,
+) -> np.ndarray:
+    """Mark the objects that the map has by now; *fitted* is where it would have them."""
+    pairs = overlaps(fitted, near, georeferenced)
     mapped = covered(pairs, len(taken))
     if class_field:
         classes = pd.Series(map(key, values[class_field]), dtype=object)
         own = alike(pairs, classes, near[class_field].astype(object).map(key))
         unclear = mapped & ~covered(pairs[own], len(taken))
-        mapped[unclear] = ~_proposed_over_labels(taken[unclear], named.georeferenced)
-
-    values[origin] = taken['origin'].tolist()
-    new = np.flatnonzero(~mapped)
-    added = in_crs(taken.geometry.iloc[new], layer.crs_in_use)
-    values = {name: [own[n] for n in new] for name, own in values.items()}
-    copy_layer(layer, output, Changes(removed.index, added, values, origin))
-
-    counts += Counter(values[origin])
-    counts -= Counter(removed[origin] if len(removed) else ())
-    report = {name: counts[name] for name in ORIGINS}
-    report |= {'skipped as already mapped': int(mapped.sum()), 'removed as rejected': len(removed)}
-    return {name: count for name, count in report.items() if count or name == 'given'}
+        mapped[unclear] = ~_proposed_over_labels(taken[unclear], georeferenced)
+    return mapped
 
 
 def _map_of(named: Round, moved: str | None) -> Layer:
@@ -118,40 +171,6 @@ def _taken(named: Round, decided: GeoDataFrame, min_score: float | None) -> GeoD
     return taken
 
 
-def _class_values(named: Round, taken: GeoDataFrame, layer: Layer) -> dict[str, list[Any]]:
-    """Return the fields that give new objects their class and, in pixel space, their image."""
-    if named.vector_labels:
-        field = named.vector_labels['class_field']
-        return {field: _spelled(taken['value'], layer, field)} if field else {}
-    today = {key(row['value']): row for row in named.run['classes']}
-    if unknown := set(map(key, taken['value'])) - today.keys():
-        raise InputError(
-            f'An accepted object has the class {unknown.pop()!r}, which {named.path} lacks. '
-            'Reject it, or merge a round that has the class.'
-        )
-    rows = [today[key(value)] for value in taken['value']]
-    values = {'class_id': [row['id'] for row in rows], 'class_name': [row['name'] for row in rows]}
-    return values if named.georeferenced else values | {'source': taken['source'].tolist()}
-
-
-def _spelled(values: pd.Series, layer: Layer, field: str) -> list[Any]:
-    """Spell class values as the user's field does."""
-    wanted = {key(value): value for value in values}
-    spelling: dict[Any, Any] = {}
-    for _, table in layer.batches([field], geometry=False):
-        column = decoded(table[field])
-        for value in column.unique().to_pylist():
-            spelling.setdefault(key(value), value)
-        if wanted.keys() <= spelling.keys():
-            break
-    for own in wanted.keys() - spelling.keys():
-        if column.type == pa.bool_():
-            spelling[own] = own in ('yes', 1)
-        else:
-            spelling[own] = name_of(wanted[own]) if is_text(column.type) else own
-    return [spelling[key(value)] for value in values]
-
-
 def _proposed_over_labels(rows: GeoDataFrame, georeferenced: bool) -> np.ndarray:
     """Mark the objects that lay on another class at their export, as a pond may in a meadow.
 
@@ -161,6 +180,7 @@ def _proposed_over_labels(rows: GeoDataFrame, georeferenced: bool) -> np.ndarray
     for path, positions in rows.groupby('round').indices.items():
         own = rows.iloc[positions]
         layer = Layer(str(path), 'review file', 'labels', needs_crs=False)
-        labels = layer.outlines(own.geometry, ['source'] * (not georeferenced))
+        columns = [name for name in (*MOVE, 'source') if name in layer.header.fields]
+        labels = on_imagery(layer.outlines(own.geometry, columns))
         result[positions] = covered(overlaps(own, labels, georeferenced), len(own))
     return result

@@ -1,75 +1,68 @@
 """One self-contained HTML page about a run and its additions."""
 
-import base64
-import io
-from collections.abc import Sequence
+import logging
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
+from geopandas import GeoDataFrame
 
-from ..completeness import labelled_share
 from ..errors import InputError
 from ..files import atomic, existing
-from .geopackage import VERDICTS, earlier_rounds, read_run, round_number
+from ..sources.offsets import MOVE
+from .charts import curve_chart, gap_map
+from .findings import failures, findings
+from .geopackage import VERDICTS, earlier_rounds, read_run, read_table, round_number
 from .templates import render
-from .verdicts import read_review
+from .verdicts import read_removals, read_review
+
+log = logging.getLogger(__name__)
 
 
-def data_uri(image: io.BytesIO, kind: str) -> str:
-    """Encode a picture as a data URI, to embed it in a page.
-
-    Args:
-        image: The bytes of the picture's file.
-        kind: Its MIME subtype, such as ``jpeg`` or ``svg+xml``.
-    """
-    return f'data:image/{kind};base64,{base64.b64encode(image.getvalue()).decode()}'
-
-
-def report_page(name: str, run: dict[str, Any], additions: pd.DataFrame) -> str:
-    """Return the HTML report on a review file.
+def report_page(
+    name: str,
+    run: dict[str, Any],
+    additions: GeoDataFrame,
+    labels: GeoDataFrame,
+    removals: GeoDataFrame,
+) -> str:
+    """Return the HTML report on a review file, and log what it leads with.
 
     Args:
         name: The review file's name, to show on the page.
         run: Its ``run`` row, with the JSON fields decoded.
         additions: Its additions, with their present verdicts.
+        labels: Its given objects.
+        removals: Its removals, with their present verdicts.
     """
-    rows = []
+    values: dict[str, Any] = {'failures': list(failures(run)), 'rows': []}
+    values['findings'] = list(findings(run, additions, labels, removals))
+    for heading, text in values['findings']:
+        log.info(f'{heading}: {text}')
+    for text in values['failures']:
+        log.warning(text)
     for row in (row for row in run['classes'] if row['corrected']):
         own = additions[additions['class_id'] == row['id']]
         counts = own['verdict'].value_counts()
-        labelled, found, added = row['pixels']
-        # A network that finds next to none of the labels says nothing about what they lack.
-        share = labelled_share(found, added) if found > 0.1 * labelled else None
         area = own['area_m2'].sum() if run['coordinates'] == 'map' else None
-        cells = {'name': row['name'], 'additions': len(own), 'area': area, 'completeness': share}
-        rows.append(cells | {'verdicts': [counts.get(verdict, 0) for verdict in VERDICTS]})
-    pictured = additions[additions['uid'].isin(run['thumbnails'])].drop_duplicates('uid')
-    top = pictured.sort_values('score', ascending=False).to_dict('records')
-    curve = _curve(run['training']) if run['training']['curve'] else None
-    return render(
-        'report.html', name=name, run=run, rows=rows, top=top, curve=curve, verdicts=VERDICTS
+        cells = {'name': row['name'], 'additions': len(own), 'area': area}
+        values['rows'].append(cells | {'verdicts': [counts.get(v, 0) for v in VERDICTS]})
+
+    pictured, gone = (
+        rows[rows['uid'].isin(run['thumbnails'])]
+        .drop_duplicates('uid')
+        .sort_values('score', ascending=False, kind='stable')
+        .to_dict('records')
+        for rows in (additions, removals)
     )
-
-
-def _curve(training: dict[str, Any]) -> str:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
-    figure = Figure((7.5, 2.8), layout='constrained')
-    axes = figure.add_subplot(xlabel='Epoch', ylabel='IoU with the given labels')
-    curve: Sequence[float] = training['curve']
-    axes.plot(np.arange(len(curve)) + 1, curve, '.-', label='teacher')
-    if (start := training['start']) is not None:
-        axes.axvline(start, color='darkorange', label='correction begins')
-        if discarded := training['discarded']:
-            epochs = np.arange(len(discarded)) + start + 1
-            axes.plot(epochs, discarded, ':', color='grey', label='discarded by the rewind')
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False)
-    figure.savefig(image := io.BytesIO(), format='svg', metadata={'Date': None})
-    return data_uri(image, 'svg+xml')
+    half = -(-len(pictured) // 2)
+    values |= {'best': pictured[:half], 'worst': pictured[half:][::-1], 'gone': gone}
+    standing, on_map = additions[additions['verdict'] != 'reject'], run['coordinates'] == 'map'
+    values['map'] = gap_map(standing, labels) if on_map and len(standing) else None
+    values['images'] = {} if on_map else standing['source'].value_counts().head(10).to_dict()
+    values['curve'] = (
+        curve_chart(run['training'], run['epoch']) if run['training']['curve'] else None
+    )
+    return render('report.html', name=name, run=run, verdicts=VERDICTS, **values)
 
 
 def write_report(where: str | Path) -> Path:
@@ -84,10 +77,9 @@ def write_report(where: str | Path) -> Path:
                 f'{where} holds no corrections.gpkg. Run `torchgeo-aio2 export` first.'
             )
         path = found[-1]
-    page, target = (
-        report_page(path.name, read_run(path), read_review(path)),
-        path.with_suffix('.html'),
-    )
+    labels = read_table(path, 'labels', columns=['origin', *MOVE])
+    page = report_page(path.name, read_run(path), read_review(path), labels, read_removals(path))
+    target = path.with_suffix('.html')
     if target.exists() and b': what the map lacks</title>' not in target.read_bytes():
         raise InputError(f'{target} is no report, and is never replaced. Rename it.')
     with atomic(target) as partial:

@@ -14,7 +14,7 @@ from ..sources import key
 from ..sources.geometry import polygonal
 from ..sources.overlap import alike, covered, on_images, overlaps
 from ..tuning import SAME_OBJECT
-from .geopackage import VERDICTS, read_run, read_table
+from .geopackage import REMOVAL_FIELDS, VERDICTS, read_run, read_table
 from .rounds import Round, Series, reference
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 DECISIVE = ('accept', 'reject')
 #: What a round keeps of each verdict that it was trained on, besides the outline.
 FIELDS = ['uid', 'verdict', 'value', 'source']
+REMOVAL_RECORD = ['uid', 'verdict', 'checksum', 'source']
 
 
 def read_review(path: str | Path) -> GeoDataFrame:
@@ -33,20 +34,8 @@ def read_review(path: str | Path) -> GeoDataFrame:
         ``class_name`` and ``value``, which is what stands for it in the given labels.
     """
     run, rows = read_run(path), read_table(path, 'additions')
-    for field in {'uid', 'verdict', 'class_id', 'class_name', 'score'} - set(rows.columns):
-        raise InputError(f'{path}: the field {field!r} of `additions` is gone. Restore it.')
-    shapes = GeoSeries(polygonal(rows.geometry.force_2d().to_numpy()), rows.index, crs=rows.crs)
-    rows = rows.set_geometry(shapes)[~shapes.is_empty]
-
-    verdicts = rows['verdict'].astype('string').fillna('').str.strip().str.lower()
     # A shape with no uid was drawn by the reviewer, who thereby vouches for it.
-    default = rows['uid'].isna().map({True: 'accept', False: 'pending'})
-    verdicts = verdicts.where(verdicts != '', default).astype(object)
-    for fid in rows.index[~verdicts.isin(VERDICTS)]:
-        raise InputError(
-            f'{path}: row {fid} of `additions` has the verdict {rows["verdict"][fid]!r}. '
-            f'Change it to one of: {listing(VERDICTS)}.'
-        )
+    rows = read_verdicts(path, 'additions', rows, drawn='accept')
     if run['coordinates'] == 'pixels':
         if len(run['inputs']['images']) == 1:
             rows['source'] = run['inputs']['images'][0]
@@ -61,11 +50,41 @@ def read_review(path: str | Path) -> GeoDataFrame:
         for pair, fid in first_rows.items()
     }
     return rows.assign(
-        verdict=verdicts,
         class_id=[found[pair]['id'] for pair in pairs],
         class_name=[found[pair]['name'] for pair in pairs],
         value=pd.Series([found[pair]['value'] for pair in pairs], rows.index, dtype=object),
     )
+
+
+def read_verdicts(path: str | Path, layer: str, rows: GeoDataFrame, drawn: str) -> GeoDataFrame:
+    """Give the rows of a reviewed layer valid polygons, and one of ``VERDICTS`` each.
+
+    Args:
+        path: The review file, for messages.
+        layer: The layer's name.
+        rows: Its rows as they were saved.
+        drawn: The verdict of a shape that the reviewer drew and gave none.
+    """
+    for field in {'uid', 'verdict', 'class_id', 'class_name', 'score'} - set(rows.columns):
+        raise InputError(f'{path}: the field {field!r} of `{layer}` is gone. Restore it.')
+    shapes = GeoSeries(polygonal(rows.geometry.force_2d().to_numpy()), rows.index, crs=rows.crs)
+    rows = rows.set_geometry(shapes)[~shapes.is_empty]
+    verdicts = rows['verdict'].astype('string').fillna('').str.strip().str.lower()
+    default = rows['uid'].isna().map({True: drawn, False: 'pending'})
+    verdicts = verdicts.where(verdicts != '', default).astype(object)
+    for fid in rows.index[~verdicts.isin(VERDICTS)]:
+        raise InputError(
+            f'{path}: row {fid} of `{layer}` has the verdict {rows["verdict"][fid]!r}. '
+            f'Change it to one of: {listing(VERDICTS)}.'
+        )
+    return rows.assign(verdict=verdicts)
+
+
+def read_removals(path: str | Path) -> GeoDataFrame:
+    """Read a review file's removals, each with one of ``VERDICTS``; format 1 has none."""
+    if read_run(path)['format_version'] < 2:
+        return GeoDataFrame(columns=REMOVAL_FIELDS, geometry=[])
+    return read_verdicts(path, 'removals', read_table(path, 'removals'), drawn='pending')
 
 
 def _class_of(class_id: Any, name: Any, run: dict[str, Any], row: str) -> dict[str, Any]:
@@ -113,17 +132,23 @@ def decide(series: Series, like: Round | None = None) -> GeoDataFrame:
         rounds.append((own.exported, rows.assign(round=own.path)))
         if own.path == like.path or own is series.rounds[0]:
             crs = rows.crs
-    kept = GeoDataFrame(columns=[*FIELDS, 'round'], geometry=[], crs=crs)
+    kept = GeoDataFrame(columns=[*FIELDS, 'score', 'round'], geometry=[], crs=crs)
     images = dict.fromkeys(like.run['inputs']['images'])
     for _, rows in sorted(rounds, key=lambda pair: pair[0]):
-        rows = rows.reindex(columns=kept.columns).astype(dict.fromkeys([*FIELDS, 'round'], object))
-        rows = _comparable(rows, kept.crs, None if like.georeferenced else images)
+        rows = rows.reindex(columns=kept.columns).astype(dict.fromkeys(kept.columns[:-1], object))
+        rows = comparable(rows, kept.crs, None if like.georeferenced else images)
         kept = _overruled(kept, rows, like.georeferenced)
     return kept.sort_values('verdict', ascending=False, kind='stable', ignore_index=True)
 
 
-def _comparable(rows: GeoDataFrame, crs: Any, images: dict[str, None] | None) -> GeoDataFrame:
-    """Reproject a round's rows or, in pixel space, match them to *images* and add new ones."""
+def comparable(rows: GeoDataFrame, crs: Any, images: dict[str, None] | None) -> GeoDataFrame:
+    """Bring a round's rows into the coordinates of another.
+
+    Args:
+        rows: Polygons with ``source``.
+        crs: The CRS to reproject them to.
+        images: In pixel space, the names to match their images to; new ones are added to it.
+    """
     if images is not None:
         rows = rows.assign(source=on_images(rows['source'], images).fillna(rows['source']))
         images |= dict.fromkeys(rows['source'])
@@ -180,31 +205,37 @@ def remember(series: Series, directory: Path) -> list[dict[str, Any]]:
         if 'verdicts' not in earlier:
             notes.append(earlier | {'exported': ''} | _packed(_remembered(by, earlier, series)))
     for own in series.rounds:
-        rows = read_review(own.path)
-        notes.append(reference(own.path, directory) | {'exported': own.exported} | _packed(rows))
+        note = reference(own.path, directory) | {'exported': own.exported}
+        note |= {'removals': _packed(read_removals(own.path), REMOVAL_RECORD)}
+        notes.append(note | _packed(read_review(own.path)))
     return notes
 
 
-def _packed(rows: GeoDataFrame) -> dict[str, Any]:
+def _packed(rows: GeoDataFrame, fields: list[str] = FIELDS) -> dict[str, Any]:
     rows = rows[rows['verdict'].isin(DECISIVE)]
-    cells = rows.reindex(columns=FIELDS).astype(object)
+    cells = rows.reindex(columns=fields).astype(object)
     verdicts = cells.where(cells.notna(), None).assign(wkb=rows.geometry.to_wkb(hex=True))
     return {'crs': rows.crs and rows.crs.to_wkt(), 'verdicts': verdicts.to_dict('list')}
+
+
+def unpacked(record: dict[str, Any]) -> GeoDataFrame:
+    """Return the verdicts that :func:`remember` recorded, with their outlines."""
+    cells = pd.DataFrame(record['verdicts'], dtype=object)
+    shapes = shapely.from_wkb(cells.pop('wkb').to_numpy())
+    return GeoDataFrame(cells, geometry=shapes, crs=record['crs'])
 
 
 def _remembered(by: Round, earlier: dict[str, Any], series: Series) -> GeoDataFrame:
     """Return what a later round kept of one whose file is gone."""
     log.warning(f'{earlier["path"]} is gone, so its verdicts count as {by.path} recorded them.')
     if 'verdicts' in earlier:
-        cells = pd.DataFrame(earlier['verdicts'], dtype=object)
-        shapes = shapely.from_wkb(cells.pop('wkb').to_numpy())
-        return GeoDataFrame(cells, geometry=shapes, crs=earlier['crs'])
+        return unpacked(earlier)
     # Version 0.1 kept only the accepted objects, and those of all rounds together.
     rows = read_table(by.path, 'labels', where="origin = 'accepted'")
     values = {row['id']: row['value'] for row in by.run['classes']}
     rows = rows.assign(uid=None, verdict='accept', value=rows['class_id'].map(values))
-    rows = _comparable(rows, rows.crs, None)
+    rows = comparable(rows, rows.crs, None)
     for other in (r for r in series.rounds if r.exported < by.exported):
-        current = _comparable(read_review(other.path), rows.crs, None)
+        current = comparable(read_review(other.path), rows.crs, None)
         rows = rows[~covered(overlaps(rows, current, by.georeferenced), len(rows))]
     return rows

@@ -40,7 +40,12 @@ def new_round(directory: Path) -> Iterator[Path]:
 
 
 def write_round(
-    path: Path, inputs: ExportInputs, additions: GeoDataFrame, labels: GeoDataFrame, run: dict
+    path: Path,
+    inputs: ExportInputs,
+    additions: GeoDataFrame,
+    labels: GeoDataFrame,
+    removals: GeoDataFrame,
+    run: dict,
 ) -> None:
     """Write a GeoPackage, and its project and report beside it.
 
@@ -49,18 +54,20 @@ def write_round(
         inputs: The imagery, labels and verdicts that were searched.
         additions: The layer of that name, best first.
         labels: The layer of that name; ``attrs['map_rows']`` counts the rows of the user's map.
+        removals: The layer of that name.
         run: The fields of the table ``run`` that are about the model and its classes.
     """
-    directory = path.parents[1]
+    directory, first = path.parents[1], inputs.mosaics[0]
     run = run | {
-        'coordinates': 'map' if inputs.mosaics[0].georeferenced else 'pixels',
+        'coordinates': 'map' if first.georeferenced else 'pixels',
         'inputs': _describe(inputs, directory) | labels.attrs,
-        'thumbnails': thumbnails(additions, inputs.mosaics),
+        'thumbnails': thumbnails(additions, labels, removals, inputs.mosaics),
     }
-    labels, styles = labels.drop(columns=[CLASS_INDEX, TRACED]), qgis.styles(run['classes'])
-    geopackage.write_corrections(path, additions, labels, run, styles)
+    labels, styles = labels.drop(columns=[CLASS_INDEX, TRACED]), qgis.styles(run['classes'], first)
+    geopackage.write_corrections(path, additions, labels, removals, run, styles)
     _write_project(path, directory, inputs, additions, run['classes'])
-    path.with_suffix('.html').write_text(report_page(path.name, run, additions), encoding='utf-8')
+    page = report_page(path.name, run, additions, labels, removals)
+    path.with_suffix('.html').write_text(page, encoding='utf-8')
 
 
 def _describe(inputs: ExportInputs, directory: Path) -> dict[str, Any]:
@@ -95,4 +102,12 @@ def _write_project(
         centre = to_mosaic_crs(additions.geometry.iloc[:1], first).iloc[0].centroid
         x, y = map(int, ~first.transform @ (centre.x, centre.y))
     extent = first.outlines([Box(x, y, x, y).grown(300)])[0].bounds
-    qgis.write_project(path.with_suffix('.qgs'), path.name, first.crs, extent, views, classes)
+    qgis.write_project(
+        path.with_suffix('.qgs'),
+        path.name,
+        first,
+        extent,
+        views,
+        classes,
+        bool(additions['sample'].any()),
+    )

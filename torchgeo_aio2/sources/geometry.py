@@ -27,6 +27,18 @@ def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
     return shapely.transform(geometries, lambda x, y: transform @ (x, y), interleaved=False)
 
 
+def shifted(geometries: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Move each geometry as a whole; heights stay.
+
+    Args:
+        geometries: Shapely geometries or None, ``(N,)``.
+        steps: Each one's move along x and y, ``(N, 2)``.
+    """
+    xyz, owner = shapely.get_coordinates(geometries, include_z=True, return_index=True)
+    xyz[:, :2] += steps[owner]
+    return shapely.set_coordinates(geometries.copy(), xyz)
+
+
 def polygonal(geometries: np.ndarray | list) -> np.ndarray:
     """Reduce geometries to their valid polygonal part, which may be empty."""
     result = np.array(geometries, dtype=object)
@@ -36,6 +48,19 @@ def polygonal(geometries: np.ndarray | list) -> np.ndarray:
     result[other] = shapely.buffer(result[other], 0)
     result[shapely.is_missing(result)] = shapely.Polygon()
     return result
+
+
+def clipped(polygons: np.ndarray, window: shapely.Polygon) -> np.ndarray:
+    """Clip the polygons that have many vertices, so that a coastline is not walked each time.
+
+    Args:
+        polygons: They are replaced in place, and returned.
+        window: Its bounds are what matters of them.
+    """
+    large = shapely.get_num_coordinates(polygons) > 2000
+    if large.any():
+        polygons[large] = polygonal(shapely.clip_by_rect(polygons[large], *window.bounds))
+    return polygons
 
 
 def repaired(frame: GeoDataFrame) -> GeoDataFrame:

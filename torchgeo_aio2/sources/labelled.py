@@ -9,10 +9,13 @@ import numpy as np
 from geopandas import GeoDataFrame
 
 from .boxes import Box
+from .geometry import polygonize
 from .legend import IGNORE, UNMAPPED, Legend
 from .mosaics import Mosaic
+from .offsets import Offsets
 from .polygons import PolygonIndex
 from .sizes import ObjectSample, ObjectSize
+from .warping import MaskWarp
 
 #: The value of a rejected addition in a verdict raster, where accepted ones have their class.
 REJECTED = UNMAPPED
@@ -64,6 +67,19 @@ class LabelSource:
         """
         return np.full(box.shape, -1)
 
+    def polygons_in(self, mosaic: Mosaic, box: Box) -> Pair:
+        """Return the objects of a window, in the mosaic's pixels, and the class of each.
+
+        Args:
+            mosaic: The imagery.
+            box: A window of it, in pixels. Large objects may be clipped to it.
+        """
+        return polygonize(self.read(mosaic, box), box[:2])
+
+    def moved(self, offsets: Offsets) -> 'LabelSource':
+        """Return a source that reads these labels where the offsets put them."""
+        return _Warped(self, offsets)
+
     def features(self) -> GeoDataFrame | None:
         """Return vector labels, indexed by their ids, with attributes and ``CLASS_INDEX``."""
         return None
@@ -74,6 +90,17 @@ class LabelSource:
 
     def check_exportable(self) -> None:
         """Raise now for faults that would otherwise show only in an export or a merge."""
+
+
+class _Warped(LabelSource):
+    def __init__(self, given: LabelSource, offsets: Offsets) -> None:
+        self.given, self.offsets = given, offsets
+        self._warps: dict[Mosaic, MaskWarp] = {}
+
+    def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
+        if mosaic not in self._warps:
+            self._warps[mosaic] = MaskWarp(self.offsets, mosaic)
+        return self._warps[mosaic].read(partial(self.given.read, mosaic), box)
 
 
 class Pixels(NamedTuple):
@@ -104,6 +131,7 @@ class LabelledImagery:
         verdicts: Accepted additions with their class, and rejected ones.
         clip_to_area: Whether even labelled pixels count as unmapped outside *area*.
         single_pass: Whether each pixel is read once, so that caching gains nothing.
+        moved: The labels as they are read: *labels* itself, or where offsets put them.
     """
 
     mosaics: Sequence[Mosaic]
@@ -116,6 +144,7 @@ class LabelledImagery:
     _caches: dict[tuple[object, int], '_Cells'] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
+        self.moved = self.labels
         self.pixels = sum(box.area for mosaic in self.mosaics for box in mosaic.boxes)
         depth = max(mosaic.count * mosaic.dtype.itemsize for mosaic in self.mosaics)
         # Counted in whole cells, as they are cached: small images take more than their pixels.
@@ -129,6 +158,13 @@ class LabelledImagery:
     def for_export(self) -> 'LabelledImagery':
         """Return an uncached copy that shows every label, inside *area* or not."""
         return replace(self, clip_to_area=False, single_pass=True)
+
+    def move_labels(self, offsets: Offsets | None) -> None:
+        """Read the labels where some offsets put them from now on, or else as they were given."""
+        moved = self.labels.moved(offsets) if offsets and offsets.any() else self.labels
+        if moved is not self.moved:
+            self.moved = moved
+            self._caches = {k: v for k, v in self._caches.items() if k[0] not in ('labels', 'ids')}
 
     def read(self, index: int, box: Box) -> Pixels:
         """Read the imagery and labels of a window.
@@ -168,7 +204,7 @@ class LabelledImagery:
         """
 
         def read(part: Box) -> tuple[np.ndarray]:
-            ids = self.labels.read_ids(self.mosaics[index], part)
+            ids = self.moved.read_ids(self.mosaics[index], part)
             if self.verdicts is not None:
                 reviewed = self.verdicts.rasterize_ids(self.mosaics[index], part)
                 ids = np.where(ids < 0, -2 - reviewed, ids)
@@ -194,7 +230,7 @@ class LabelledImagery:
         return self._caches.setdefault((kind, index), _Cells(read, self.mosaics[index].box))
 
     def _compose(self, mosaic: Mosaic, box: Box) -> Pair:
-        mask, fixed = self.labels.read(mosaic, box), np.zeros(box.shape, bool)
+        mask, fixed = self.moved.read(mosaic, box), np.zeros(box.shape, bool)
         if self.complete is not None:
             fixed = self.complete.rasterize(mosaic, box).view(bool)
         if self.area is not None:

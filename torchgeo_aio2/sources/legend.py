@@ -22,6 +22,8 @@ IGNORE = 255
 UNMAPPED = 254
 #: The column that holds a polygon's class, under a name that no user's attribute has.
 CLASS_INDEX = '_class_index'
+#: The column that holds a feature's own id, likewise.
+GIVEN_ID = '_given_id'
 #: The column that says whether a polygon follows the pixels of a mask.
 TRACED = '_traced'
 

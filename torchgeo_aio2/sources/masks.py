@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 from affine import Affine
+from geopandas import GeoDataFrame
 from rasterio.warp import reproject, transform
 
 from ..errors import InputError, listing
@@ -18,7 +19,7 @@ from .geometry import polygonize, transformed
 from .labelled import LabelSource
 from .legend import IGNORE, UNMAPPED, Classes, Key, Legend, key, mask_legend
 from .mosaics import Mosaic, footprints
-from .polygons import concat_polygons
+from .polygons import PolygonIndex, concat_polygons
 from .rasters import COLOUR, NODATA, colour_code, open_raster, palette, read_codes, runs
 from .scenes import Georeference, Images, ImageSource
 from .sizes import ObjectSample
@@ -44,6 +45,7 @@ class MaskLabels(LabelSource):
         classes: Classes | None,
         argument: str,
         predict_only: Collection[ImageSource] = (),
+        removed: GeoDataFrame | None = None,
     ) -> None:
         """Match masks with images: by location if both are georeferenced, else by file name.
 
@@ -53,8 +55,10 @@ class MaskLabels(LabelSource):
             classes: The user's `classes` setting, a list or a map.
             argument: The setting that named the masks, for messages.
             predict_only: Scenes that are not known to have masks, so are never matched by name.
+            removed: Objects that are background now, because their removal has been accepted.
         """
         self.mosaics, self.classes, self.argument = mosaics, classes, argument
+        self.removed = PolygonIndex(removed) if removed is not None and len(removed) else None
         listed = list(classes or ())
         self.keep = frozenset(key(value) for value in listed)
         self.by_colour = any(colour_code(value) is not None for value in listed)
@@ -179,7 +183,10 @@ class MaskLabels(LabelSource):
         _, values, lengths = runs(codes)
         distinct, positions = np.unique(values, return_inverse=True)
         classes = [self.legend.index.get(code, UNMAPPED) for code in distinct.tolist()]
-        return np.array(classes, np.uint8)[positions].repeat(lengths).reshape(box.shape)
+        mask = np.array(classes, np.uint8)[positions].repeat(lengths).reshape(box.shape)
+        if self.removed is not None:
+            mask[(self.removed.rasterize(mosaic, box) > 0) & (mask < UNMAPPED)] = 0
+        return mask
 
     def _warp(self, path: Path, mosaic: Mosaic, whole: Box, part: Box) -> np.ndarray:
         """Read a mask's codes on *part* of a scene at *whole*, both in the mosaic's pixels."""

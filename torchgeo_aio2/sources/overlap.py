@@ -53,6 +53,32 @@ def overlaps(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> pd.DataFr
     return pd.DataFrame({'a': i, 'b': j, **shares, 'iou': common / (left + right - common)})
 
 
+def unchanged(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> np.ndarray:
+    """Return the position in *b* of each polygon of *a*, up to rounding errors, or else -1.
+
+    Args:
+        a: Valid polygons.
+        b: Others, in the same CRS.
+        georeferenced: If False, only polygons with the same ``source`` image are paired.
+    """
+    pairs, found = overlaps(a, b, georeferenced).query('iou > 1 - 1e-7'), np.full(len(a), -1)
+    found[pairs['a']] = pairs['b']
+    return found
+
+
+def near_pairs(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> np.ndarray:
+    """Find the pairs of polygons that touch up to rounding errors; see :func:`overlapping`.
+
+    Args:
+        a: Polygons.
+        b: Others, in the same CRS.
+        georeferenced: If False, only polygons with the same ``source`` image are paired.
+    """
+    shapes = a.geometry.to_numpy()
+    grown = shapely.buffer(shapes, 1e-4 * np.sqrt(shapely.area(shapes)), quad_segs=1)
+    return overlapping(a.set_geometry(grown, crs=a.crs), b, georeferenced)
+
+
 def alike(pairs: pd.DataFrame, a: pd.Series, b: pd.Series) -> np.ndarray:
     """Mark the pairs whose two polygons have the same, non-null value of an attribute.
 

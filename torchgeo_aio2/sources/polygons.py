@@ -9,7 +9,7 @@ import shapely
 from geopandas import GeoDataFrame, GeoSeries
 
 from .boxes import Box
-from .geometry import polygonal, rasterize, transformed
+from .geometry import clipped, rasterize, transformed
 from .mosaics import Mosaic
 from .overlap import same_image
 
@@ -100,26 +100,39 @@ class PolygonIndex:
             box: The window in the mosaic's pixels.
         """
         # By way of row positions: GDAL rasterizes through doubles, which would round a large id.
-        rows = self._rasterize(mosaic, box, None, np.full(box.shape, -1, np.int32))
-        return self._ids[rows]
+        return self._ids[self.rasterize_rows(mosaic, box)]
+
+    def rasterize_rows(self, mosaic: Mosaic, box: Box) -> np.ndarray:
+        """Rasterize row positions as int32 ``(H, W)``; -1 where there is no polygon.
+
+        Args:
+            mosaic: Gives the CRS and the pixel grid.
+            box: The window in the mosaic's pixels.
+        """
+        return self._rasterize(mosaic, box, None, np.full(box.shape, -1, np.int32))
 
     def _rasterize(
         self, mosaic: Mosaic, box: Box, values: np.ndarray | None, out: np.ndarray
     ) -> np.ndarray:
+        polygons, rows, window = self.near(mosaic, box)
+        own = rows if values is None else values[rows]
+        if len(rows) == 1 and shapely.covers(_prepared(polygons[0]), window):
+            out[:] = own[0]
+        elif len(rows):
+            rasterize(clipped(polygons, window), own, mosaic.transform, (box.x0, box.y0), out)
+        return out
+
+    def near(self, mosaic: Mosaic, box: Box) -> tuple[np.ndarray, np.ndarray, shapely.Polygon]:
+        """Return the polygons near a window, their rows, and the window, in a mosaic's CRS.
+
+        Args:
+            mosaic: Gives the CRS and the pixel grid.
+            box: The window in the mosaic's pixels.
+        """
         tree, rows = self._on(mosaic)
         window = transformed(np.array([shapely.box(*box.grown(1))]), mosaic.transform)[0]
         hits = np.sort(tree.query(window))
-        if not len(hits):
-            return out
-        polygons, own = tree.geometries[hits], rows[hits] if values is None else values[rows[hits]]
-        if len(hits) == 1 and shapely.covers(_prepared(polygons[0]), window):
-            out[:] = own[0]
-            return out
-        # A coastline's million vertices must not be walked for each patch.
-        large = shapely.get_num_coordinates(polygons) > 2000
-        if large.any():
-            polygons[large] = polygonal(shapely.clip_by_rect(polygons[large], *window.bounds))
-        return rasterize(polygons, own, mosaic.transform, (box.x0, box.y0), out)
+        return tree.geometries[hits], rows[hits], window
 
 
 def _prepared(polygon: shapely.Geometry) -> shapely.Geometry:

@@ -11,6 +11,7 @@ from torch import Tensor, distributed, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchgeo.datasets.utils import Sample
 
+from ..callbacks.alignment import AlignLabels
 from ..callbacks.best import SCORE, BestCheckpoint
 from ..callbacks.schedule import CorrectionSchedule, EpochSummary
 from ..errors import InputError
@@ -23,7 +24,7 @@ from ..methods.aio2.completeness import (
     unseen_share,
 )
 from ..methods.aio2.o2c import MissedObjects, missed_objects
-from ..methods.aio2.settings import Base, Instances, Network, Settings, Trigger
+from ..methods.aio2.settings import Align, Base, Instances, Network, Settings, Trigger
 from ..methods.aio2.targets import warmup_target
 from ..methods.cct.unlabelled import CCTSettings
 from ..methods.instances import outline_loss
@@ -65,6 +66,8 @@ class AIO2Segmentation(BaseSegmentation):
         o2c_ignore_touching: bool | None = None,
         predict_with: Network | None = None,
         instances: Instances | None = None,
+        align: Align | None = None,
+        max_shift: float | None = None,
         cct: bool | dict[str, Any] = False,
         **kwargs: Any,
     ) -> None:
@@ -103,6 +106,10 @@ class AIO2Segmentation(BaseSegmentation):
             instances: Whether to learn outlines too, by which the export parts objects that touch:
                 true, false, a list of classes, or "auto" for the classes whose given objects are
                 countable things. Default "auto" for the compact network, else false.
+            align: "auto" (default) measures how far the labels lie from the imagery, and moves them
+                onto it for training, validation and export; false leaves them.
+            max_shift: The largest move, in metres (pixels if there is no CRS); default about one
+                and a half widths of a typical object.
             cct: Whether to learn from unlabelled imagery too: true, or CCTSegmentation's
                 settings as a map.
             **kwargs: The arguments of TorchGeo's SemanticSegmentation.
@@ -111,6 +118,7 @@ class AIO2Segmentation(BaseSegmentation):
         self.given = {n: _plain(n, arguments[n]) for n in SETTINGS if arguments[n] is not None}
         self.settings = Settings(**self.given)
         self.cct, self.schedule = CCTSettings.of(cct), CorrectionSchedule()
+        self.alignment = AlignLabels()
         super().__init__(**kwargs)
         self._inherit({'background_class': 0} if self.binary else {})
         self._inherit({'instances': 'auto'} if is_compact(self.hparams) else {})
@@ -146,6 +154,11 @@ class AIO2Segmentation(BaseSegmentation):
         if self.settings.instances == 'auto' and not is_ours:
             return []  # A network of the user's own may have no further output.
         return instance_classes(self.hparams, self.profile)
+
+    @property
+    def aligns(self) -> bool:
+        """Whether labels are moved onto the imagery; a stock data module's cannot be."""
+        return bool(self.settings.align) and self.data.is_raw
 
     @property
     def correction_weights(self) -> CorrectionWeights:
@@ -185,11 +198,12 @@ class AIO2Segmentation(BaseSegmentation):
         super().build_modules()
 
     def configure_callbacks(self) -> list[Callback]:
-        if self.trainer.state.fn != 'fit':
-            return super().configure_callbacks()
-        BestCheckpoint.join(self.trainer)
-        present = self.schedule in self.trainer.callbacks  # type: ignore[attr-defined]
-        return super().configure_callbacks() + [self.schedule] * (not present)
+        own: dict = {'fit': [self.alignment, self.schedule], 'validate': [self.alignment]}
+        if self.trainer.state.fn == 'fit':
+            BestCheckpoint.join(self.trainer)
+        trainer: Any = self.trainer
+        new = [c for c in own.get(trainer.state.fn, []) if c not in trainer.callbacks]
+        return super().configure_callbacks() + new
 
     def setup(self, stage: str) -> None:
         if stage == 'fit' and self.schedule not in self.trainer.callbacks:  # type: ignore[attr-defined]
@@ -206,10 +220,14 @@ class AIO2Segmentation(BaseSegmentation):
         super().on_train_start()
         self.mean_teacher.alpha = self.settings.alpha
         self.calibration.forget(keep=self.rule.classes if self.o2c_active else ())
+        self.draw_probe()
+        self.on_train_epoch_start()  # Lightning skips it when it resumes inside an epoch.
+
+    def draw_probe(self) -> None:
+        """Read the batches on which the teacher is scored, with the labels as they lie now."""
         # A fixed sample gives a smooth curve, and a sixth of an epoch adds a twentieth to it.
         count = min(16, max(2, self.trainer.num_training_batches // 6))
         self._probe = fixed_batches(self, int(count))
-        self.on_train_epoch_start()  # Lightning skips it when it resumes inside an epoch.
 
     def on_train_epoch_start(self) -> None:
         self._added = torch.zeros(2, self.num_classes, dtype=torch.long, device=self.device)
@@ -375,8 +393,10 @@ class AIO2Segmentation(BaseSegmentation):
         # The command line lets a checkpoint's hyperparameters override the user's.
         settings = {name: checkpoint['hyper_parameters'].pop(name) for name in SETTINGS}
         # Beside them, for load_from_checkpoint and weights-only files know of no callbacks.
-        checkpoint.get('callbacks', {}).pop(self.schedule.state_key, None)
-        checkpoint[KEY] |= {'settings': settings, 'phase': self.schedule.state_dict()}
+        for name, callback in (('phase', self.schedule), ('alignment', self.alignment)):
+            checkpoint.get('callbacks', {}).pop(callback.state_key, None)
+            checkpoint[KEY][name] = callback.state_dict()
+        checkpoint[KEY]['settings'] = settings
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         state = own_state(checkpoint)
@@ -386,6 +406,7 @@ class AIO2Segmentation(BaseSegmentation):
         self._inherit({name: value for name, value in saved.items() if value is not None})
         super().on_load_checkpoint(checkpoint)
         self.schedule.load_state_dict(state['phase'])
+        self.alignment.load_state_dict(state.get('alignment', {}))
         if 'trigger' in self.changes:
             self.schedule.follow_new_trigger()
 

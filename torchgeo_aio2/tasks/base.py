@@ -65,6 +65,8 @@ class BaseSegmentation(SemanticSegmentation):
     consistency: UnlabelledLoss
     #: Whether the learning rate falls to 0 over the run. A task with a teacher has no need.
     anneals = False
+    #: Whether the labels are moved onto the imagery.
+    aligns: Any = False
     #: What differs from the checkpoint that was loaded.
     changes: Sequence[str] = ()
     #: The Trainer's call that is under way.
@@ -295,7 +297,8 @@ class BaseSegmentation(SemanticSegmentation):
             self.data.test_on(self.model.window)
         if self.stage != 'fit':
             return
-        self.profile = replace(self.profile, fingerprint=self.data_profile.fingerprint)
+        data = self.data_profile
+        self.profile = replace(self.profile, fingerprint=data.fingerprint, ground=data.ground)
         if isinstance(self.model, CompactUNet) and self.trainer.is_global_zero:
             log_choices({n: self.hparams[n] for n in NETWORK if self.hparams[n] is not None})
         if self.cct:

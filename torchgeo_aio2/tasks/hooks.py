@@ -13,6 +13,7 @@ from torch.optim import AdamW
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from ..callbacks.auto import RecordChoices
+from ..callbacks.journal import Journal
 from ..callbacks.predict import WritePredictions
 from ..callbacks.quiet import QuietWarnings
 from ..callbacks.resume import ExactResume
@@ -69,7 +70,7 @@ def configure_callbacks(task: Any) -> list[Callback]:
     if arguments := given_arguments(trainer, task):
         task.use_arguments(arguments)
     task.connect(trainer.datamodule)
-    own: dict = {'fit': [RecordChoices, TimeLeft], 'predict': [WritePredictions]}
+    own: dict = {'fit': [RecordChoices, TimeLeft, Journal], 'predict': [WritePredictions]}
     kinds = [ExactResume, QuietWarnings, *own.get(trainer.state.fn, [])]
     return [kind() for kind in kinds if find_callback(trainer, kind) is None]
 

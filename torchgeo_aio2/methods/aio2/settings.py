@@ -13,6 +13,7 @@ from .triggers import ACTTracker
 Trigger = Literal['act', 'plateau', 'never']
 Network = Literal['teacher', 'student']
 Base = Literal['iter', 'epoch']
+Align = bool | Literal['auto']
 Instances = bool | Literal['auto'] | list[int]
 
 
@@ -38,6 +39,8 @@ class Settings:
     o2c_ignore_touching: bool = True
     predict_with: Network = 'teacher'
     instances: Instances = False
+    align: Align = 'auto'
+    max_shift: float | None = None
 
     def __post_init__(self) -> None:
         choices = {
@@ -58,6 +61,10 @@ class Settings:
             )
         if self.instances != 'auto' and not isinstance(self.instances, bool | list):
             raise InputError(f'instances={self.instances!r} must be auto, true, false or a list.')
+        if self.align not in ('auto', True, False):
+            raise InputError(f'align={self.align!r} must be auto or false.')
+        if self.max_shift is not None and not self.max_shift > 0:
+            raise InputError(f'max_shift={self.max_shift} must be positive; or set `align: false`.')
         for name in ('checkpoint_every_n_epochs', 'o2c_near_weight'):
             if getattr(self, name) < 1:
                 raise InputError(f'{name}={getattr(self, name)} must be at least 1.')

@@ -2,24 +2,27 @@
 
 import sqlite3
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from pyproj import CRS
 
 from ...errors import InputError, listing
 from ...files import atomic
-from . import database, gdal, geojson, geoparquet, wkb
+from . import database, gdal, geojson, geoparquet, shapefile, wkb
 from .layer import DRIVERS, FILE_ERRORS, Layer
 from .tables import Changes, Stream, decoded, highest_id, is_text
 
 
 def driver_for(path: Path) -> str:
     """Return the format that a file is to be written in."""
-    if path.suffix.lower() not in DRIVERS:
-        raise InputError(f'{path} must end in one of {listing(DRIVERS)}.')
-    return DRIVERS[path.suffix.lower()]
+    drivers = DRIVERS | {'.shp': gdal.SHAPEFILE}
+    if path.suffix.lower() not in drivers:
+        raise InputError(f'{path} must end in one of {listing(drivers)}.')
+    return drivers[path.suffix.lower()]
 
 
 def check_readable(layer: Layer) -> None:
@@ -42,26 +45,57 @@ def copy_layer(layer: Layer, output: Path, changes: Changes) -> None:
     """
     header, driver = layer.header, driver_for(output)
     alike = driver == header.driver and layer.where is None and Path(header.path).is_file()
+    with _refusing(layer, output):
+        if alike and driver == 'GPKG' and database.takes(header, changes):
+            schema = changes.with_fields(next(layer.batches())[1]).schema
+            with atomic(output) as partial:
+                database.copy(header, partial, changes, schema, layer.crs_in_use)
+        elif alike and geojson.is_collection(header):
+            with atomic(output) as partial:
+                geojson.copy(header, partial, changes, layer.crs_in_use)
+        else:
+            _write(_changed(_kept(layer, changes), changes), output, changes)
+
+
+def write_added(layer: Layer, output: Path, changes: Changes) -> None:
+    """Write new features alone, with the fields that they have values for, typed as in a layer.
+
+    Args:
+        layer: The user's layer.
+        output: A new file, whose suffix gives its format.
+        changes: The features to add.
+    """
+    header = layer.header
+    names = [*(name for name in changes.values if name in header.fields), header.geometry]
+    empty = next(layer.batches())[1].select(names).replace_schema_metadata()
+    stream = Stream(lambda: iter([empty]), header.name, header.geometry, layer.crs_in_use)
+    with _refusing(layer, output):
+        _write(_changed(stream, changes), output, changes)
+
+
+@contextmanager
+def _refusing(layer: Layer, output: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (*FILE_ERRORS, sqlite3.Error) as error:
+        raise InputError(
+            f'{layer.path} cannot be copied to {output}: {error}. Mend that, or give --output '
+            "another suffix: the layer's own and .gpkg hold the most."
+        ) from error
+
+
+def _write(stream: Stream, output: Path, changes: Changes) -> None:
+    if (driver := driver_for(output)) == gdal.SHAPEFILE:
+        return shapefile.write(stream, output)
     with atomic(output) as partial:
-        try:
-            if alike and driver == 'GPKG' and database.takes(header, changes):
-                schema = _with_origin(next(layer.batches())[1], changes.origin).schema
-                database.copy(header, partial, changes, schema)
-            elif alike and geojson.is_collection(header):
-                geojson.copy(header, partial, changes)
-            elif driver == geojson.DRIVER:
-                geojson.write(_changed(layer, changes), partial)
-            elif driver == geoparquet.DRIVER:
-                geoparquet.write(_changed(layer, changes), partial, changes)
-            else:
-                gdal.write(_changed(layer, changes), partial, driver)
-        except InputError:
-            raise
-        except (*FILE_ERRORS, sqlite3.Error) as error:
-            raise InputError(
-                f'{layer.path} cannot be copied to {output}: {error}. Mend that, or give --output '
-                "another suffix: the layer's own and .gpkg hold the most."
-            ) from error
+        if driver == geojson.DRIVER:
+            geojson.write(stream, partial)
+        elif driver == geoparquet.DRIVER:
+            geoparquet.write(stream, partial, changes)
+        else:
+            gdal.write(stream, partial, driver)
 
 
 def _kept(layer: Layer, changes: Changes) -> Stream:
@@ -73,15 +107,30 @@ def _kept(layer: Layer, changes: Changes) -> Stream:
 
     def tables() -> Iterator[pa.Table]:
         for keys, table in batches():
+            if changes.moves.keys() & set(keys.tolist() if changes.moves else ()):
+                table = _moved(table, keys, geometry, changes, layer.crs_in_use)
             yield table.filter(~np.isin(keys, removed)) if len(removed) else table
 
     is_key = id_ is not None and header.driver not in (geojson.DRIVER, geoparquet.DRIVER)
     return Stream(tables, header.name, geometry, layer.crs_in_use, id_, is_key)
 
 
-def _changed(layer: Layer, changes: Changes) -> Stream:
+def _moved(
+    table: pa.Table, keys: np.ndarray, geometry: str, changes: Changes, crs: CRS | None
+) -> pa.Table:
+    shapes = changes.moved(keys, table[geometry].to_pylist(), crs)
+    for name, values in (
+        geoparquet.covering_values(table.schema, shapes) | {geometry: shapes}
+    ).items():
+        field = table.schema.field(name)
+        table = table.set_column(
+            table.column_names.index(name), field, [pa.array(values, field.type)]
+        )
+    return table
+
+
+def _changed(given: Stream, changes: Changes) -> Stream:
     """Mark the given features' origin, and let the new ones follow them."""
-    given = _kept(layer, changes)
     new: list[pa.Table] = []  # Made once, though a writer may pass over the features twice.
 
     def tables() -> Iterator[pa.Table]:
@@ -91,7 +140,7 @@ def _changed(layer: Layer, changes: Changes) -> Stream:
                 kinds |= wkb.kinds_of(table[given.geometry])
                 if given.id and _can_number(table[given.id]):
                     highest = max(highest, highest_id(table[given.id]))
-            table = _with_origin(table, changes.origin)
+            table = changes.with_fields(table)
             # New features have no value for most fields.
             schema = pa.schema([f.with_nullable(True) for f in table.schema], table.schema.metadata)
             yield pa.table(table.columns, schema)
@@ -105,15 +154,6 @@ def _changed(layer: Layer, changes: Changes) -> Stream:
 def _can_number(ids: pa.ChunkedArray) -> bool:
     kind = decoded(ids).type
     return pa.types.is_integer(kind) or is_text(kind)
-
-
-def _with_origin(table: pa.Table, name: str | None) -> pa.Table:
-    if name is None:
-        return table
-    if name not in table.column_names:
-        return table.append_column(name, pa.repeat('given', len(table)))
-    column = decoded(table[name]).fill_null('given')
-    return table.set_column(table.column_names.index(name), name, column)
 
 
 def _new_rows(

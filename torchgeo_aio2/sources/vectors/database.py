@@ -2,11 +2,15 @@
 
 import logging
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyogrio
+import shapely
+from pyproj import CRS
 
 from . import wkb
 from .gdal import quiet_writing
@@ -71,7 +75,7 @@ def takes(header: Header, changes: Changes) -> bool:
     return False
 
 
-def copy(header: Header, path: Path, changes: Changes, schema: pa.Schema) -> None:
+def copy(header: Header, path: Path, changes: Changes, schema: pa.Schema, crs: CRS | None) -> None:
     """Copy a GeoPackage, with changes to one layer.
 
     Args:
@@ -79,6 +83,7 @@ def copy(header: Header, path: Path, changes: Changes, schema: pa.Schema) -> Non
         path: The new file.
         changes: What :func:`takes` has allowed.
         schema: The types of the fields that *changes* has values for.
+        crs: The layer's CRS.
     """
     table = _quoted(header.name)
     with _open(header) as source, closing(sqlite3.connect(path)) as database:
@@ -93,6 +98,11 @@ def copy(header: Header, path: Path, changes: Changes, schema: pa.Schema) -> Non
             if changes.origin:
                 exists = changes.origin in header.fields
                 _mark_given(database, table, _quoted(changes.origin), exists)
+            for name in (n for n in changes.values if n not in (*header.fields, changes.origin)):
+                kind = 'REAL' if schema.field(name).type == pa.float64() else 'TEXT'
+                database.execute(f'ALTER TABLE {table} ADD COLUMN {_quoted(name)} {kind}')
+            if changes.moves:
+                _move(database, header, geometry, changes, crs)
     if changes.added.empty:
         return
     shapes, owners = wkb.encode_like(changes.added.to_numpy(), kinds)
@@ -108,11 +118,48 @@ def _mark_given(database: sqlite3.Connection, table: str, field: str, exists: bo
     if not exists:  # A default rewrites no row, and also suits the features drawn later.
         database.execute(f"ALTER TABLE {table} ADD COLUMN {field} TEXT DEFAULT 'given'")
         return
-    # Triggers must not touch given features, and the spatial index's call functions of GDAL's.
+    with _without_triggers(database):
+        database.execute(f"UPDATE {table} SET {field} = 'given' WHERE {field} IS NULL")
+
+
+def _move(
+    database: sqlite3.Connection, header: Header, geometry: str, changes: Changes, crs: CRS | None
+) -> None:
+    """Move features in place, and in the spatial index."""
+    table, column, key = map(_quoted, (header.name, geometry, header.id or 'rowid'))
+    rows = database.execute(f'SELECT {key}, {column} FROM {table}')
+    blobs = {fid: blob for fid, blob in rows if fid in changes.moves}
+    # A header of 8 bytes and a box, whose length its flags give, come before the WKB.
+    shapes = [blob[8 + (0, 32, 48, 48, 64)[blob[3] >> 1 & 7] :] for blob in blobs.values()]
+    moved = dict(zip(blobs, changes.moved(np.array(list(blobs)), shapes, crs), strict=True))
+    boxes = shapely.bounds(shapely.from_wkb(list(moved.values()))).reshape(-1, 4).tolist()
+    with _without_triggers(database):
+        database.executemany(
+            f'UPDATE {table} SET {column} = ? WHERE {key} = ?',
+            ((b[:3] + bytes([b[3] & ~14]) + b[4:8] + moved[fid], fid) for fid, b in blobs.items()),
+        )
+    index = f'rtree_{header.name}_{geometry}'
+    if database.execute(
+        'SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE', [index]
+    ).fetchone():
+        database.executemany(
+            f'UPDATE {_quoted(index)} SET minx = ?, miny = ?, maxx = ?, maxy = ? WHERE id = ?',
+            ((*box, fid) for fid, box in zip(moved, boxes, strict=True)),
+        )
+    database.executemany(
+        'UPDATE gpkg_contents SET min_x = min(min_x, ?), min_y = min(min_y, ?), '
+        'max_x = max(max_x, ?), max_y = max(max_y, ?) WHERE table_name = ?',
+        ((*box, header.name) for box in boxes),
+    )
+
+
+@contextmanager
+def _without_triggers(database: sqlite3.Connection) -> Iterator[None]:
+    """Triggers must not touch given features, and the spatial index's call functions of GDAL's."""
     query = "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"
     triggers = database.execute(query).fetchall()
     for name, _ in triggers:
         database.execute(f'DROP TRIGGER {_quoted(name)}')
-    database.execute(f"UPDATE {table} SET {field} = 'given' WHERE {field} IS NULL")
+    yield
     for _, sql in triggers:
         database.execute(sql)

@@ -13,8 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 from geopandas import GeoSeries
+from pyproj import CRS
 
 from ..geometry import in_crs
+from ..offsets import translated
 from . import tables, wkb
 from .jsontext import FEATURE, FEATURES_END, pieces, with_member
 from .tables import Batch, Changes, Header, Stream, decoded, free_name, highest_id
@@ -33,13 +35,14 @@ def features(path: str) -> Iterator[dict[str, Any]]:
     return (piece.value for piece in pieces(path) if piece.role == FEATURE)
 
 
-def copy(header: Header, path: Path, changes: Changes) -> None:
+def copy(header: Header, path: Path, changes: Changes, crs: CRS | None) -> None:
     """Copy a FeatureCollection's text, with changes.
 
     Args:
         header: The layer.
         path: The new file.
-        changes: The features to leave out and to add.
+        changes: The features to leave out, to move and to add.
+        crs: The layer's CRS.
     """
     removed, origin = set(changes.removed), changes.origin
     position, comma, ids, highest, id_type = 0, '', [], 0, None
@@ -56,6 +59,14 @@ def copy(header: Header, path: Path, changes: Changes) -> None:
                     continue
                 if origin and (value.get('properties') or {}).get(origin) is None:
                     text = with_member(text, ['properties', origin], '"given"')
+                if position - 1 in changes.moves:
+                    shape = shapely.from_geojson(_dumps(value['geometry']), on_invalid='fix')
+                    (shape,) = translated(
+                        GeoSeries([shape], crs=crs), changes.moves[position - 1][None]
+                    )
+                    text = with_member(text, ['geometry'], shapely.to_geojson(shape))
+                    if 'bbox' in value:
+                        text = with_member(text, ['bbox'], _dumps(shape.bounds))
                 lead, comma = comma + lead, ','
             elif role == FEATURES_END:
                 highest = max(highest, highest_id(pa.array(ids, pa.string())))

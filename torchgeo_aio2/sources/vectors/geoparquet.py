@@ -174,6 +174,8 @@ def _with_geo(schema: pa.Schema, stream: Stream, kinds: set[int], changes: Chang
     primary = geo['columns'][stream.geometry]
     names = sorted(wkb.SIMPLE[kind] for kind in kinds) if kinds <= wkb.SIMPLE.keys() else []
     primary |= {'encoding': 'WKB', 'geometry_types': names}  # None listed means any.
+    if changes.moves:
+        primary.pop('bbox', None)  # It is optional, and must not be too small.
     if 'bbox' in primary:
         primary['bbox'] = changes.widen(primary['bbox'])
     return _with_notes(schema, 'geo', geo)

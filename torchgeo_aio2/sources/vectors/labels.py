@@ -1,6 +1,7 @@
 """Labels that come as polygons, rasterized on the imagery's pixels."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,16 +11,19 @@ from geopandas import GeoDataFrame
 
 from ...errors import InputError
 from ..boxes import Box
-from ..geometry import repaired, transformed
+from ..geometry import clipped, repaired, transformed
 from ..labelled import LabelSource
-from ..legend import CLASS_INDEX, UNMAPPED, Classes, Key, Legend, key, vector_legend
+from ..legend import CLASS_INDEX, GIVEN_ID, UNMAPPED, Classes, Key, Legend, key, vector_legend
 from ..mosaics import Mosaic, footprints
+from ..offsets import Offsets, translated
+from ..overlap import unchanged
 from ..polygons import PolygonIndex, file_outlines, to_mosaic_crs
 from ..scenes import Images
 from ..sizes import ObjectSample
 from .copying import check_readable
 from .layer import Layer
 from .origins import origin_field, withdrawn
+from .tables import UID
 
 #: The objects' size is taken from about this many.
 SIZE_SAMPLE = 20_000
@@ -71,6 +75,7 @@ class VectorLabels(LabelSource):
         class_field: str | None,
         background: bool,
         decided: GeoDataFrame | None = None,
+        removed: GeoDataFrame | None = None,
     ) -> None:
         """Read the layer.
 
@@ -81,19 +86,27 @@ class VectorLabels(LabelSource):
             class_field: The attribute that holds the classes.
             background: Whether pixels under no polygon are class 0.
             decided: Verdicts; what a merge added to the layer is no label once it is rejected.
+            removed: Objects whose removal has been accepted. They are no labels, unless redrawn.
         """
         self.layer, self.mosaics, self.classes = layer, mosaics, classes
         self.class_field, self.background, self.decided = class_field, background, decided
+        self.removed = removed
         self.frame = self.polygons([class_field] if class_field else [])
 
     def polygons(self, columns: list[str] | None) -> GeoDataFrame:
         """Read the labels as the file has them now, with some attributes or all."""
-        layer = replace(self.layer)
+        frame = self._upheld(replace(self.layer), columns)
+        if self.removed is None or self.removed.empty:
+            return frame
+        removed = repaired(to_mosaic_crs(self.removed, self.mosaics[0]))
+        return frame[unchanged(repaired(frame), removed, True) < 0]
+
+    def _upheld(self, layer: Layer, columns: list[str] | None) -> GeoDataFrame:
         if self.decided is None or not (self.decided['verdict'] == 'reject').any():
             return read_polygons(layer, self.mosaics, columns)
         origin, _ = origin_field(layer)
-        if columns is not None and origin in layer.header.fields:
-            columns = [*columns, origin]
+        if columns is not None:
+            columns = [*columns, *(name for name in (origin, UID) if name in layer.header.fields)]
         frame = read_polygons(layer, self.mosaics, columns)
         decided = to_mosaic_crs(self.decided, self.mosaics[0])
         return frame[~withdrawn(repaired(frame), origin, decided, True)]
@@ -146,9 +159,20 @@ class VectorLabels(LabelSource):
     def read_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         return self.shapes.rasterize_ids(mosaic, box)
 
+    def polygons_in(self, mosaic: Mosaic, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        polygons, rows, window = self.shapes.near(mosaic, box)
+        return transformed(clipped(polygons, window), ~mosaic.transform), self.shapes.values[rows]
+
+    def moved(self, offsets: Offsets) -> 'VectorLabels':
+        labels, frame = copy(self), self.frame[['geometry']]
+        frame = frame.set_geometry(translated(frame.geometry, offsets.of(frame)))
+        labels.shapes = PolygonIndex(frame, self.shapes.values)
+        return labels
+
     def features(self) -> GeoDataFrame:
         frame = self.polygons(None)
-        return frame.assign(**{CLASS_INDEX: self.classify(frame)})
+        ids = replace(self.layer).ids(frame.index.to_numpy())
+        return frame.assign(**{CLASS_INDEX: self.classify(frame), GIVEN_ID: ids})
 
     def files(self) -> dict[str, list[dict]]:
         layer, crs = self.layer, self.layer.crs_in_use

@@ -4,7 +4,7 @@ import logging
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,7 @@ from shapely.errors import ShapelyError
 from ...errors import InputError, listing
 from ...files import existing
 from ..geometry import LINEAR, POLYGONAL, polygonal, repaired
-from . import gdal, geoparquet, wkb
+from . import gdal, geojson, geoparquet, wkb
 from .region import Region, boxes_of
 from .tables import Batch, Header, flat, free_name
 
@@ -191,6 +191,23 @@ class Layer:
         frame = GeoDataFrame(cells, keys, geometry=GeoSeries(shapes, keys, crs))
         return (frame.iloc[region.meets(shapes)] if region else frame).sort_index()
 
+    def ids(self, keys: np.ndarray) -> pd.api.extensions.ExtensionArray:
+        """Return the ids that some features have in the file: all whole numbers, or all text."""
+        header, named = self.header, dict.fromkeys(keys.tolist())
+        with self.reading():
+            if geojson.is_collection(header):
+                own: Iterable = enumerate(
+                    feature.get('id') for feature in geojson.features(header.path)
+                )
+                named |= {key: id_ for key, id_ in own if key in named}
+            elif header.driver == geoparquet.DRIVER and header.id:
+                for batch, table in self.batches():
+                    own = zip(batch.tolist(), flat(table[header.id]).to_pylist(), strict=True)
+                    named |= {key: id_ for key, id_ in own if key in named}
+        ids = [key if named[key] is None else named[key] for key in keys.tolist()]
+        whole = all(type(id_) is int and abs(id_) < 2**63 for id_ in ids)
+        return pd.array(ids, 'Int64') if whole else pd.array(list(map(str, ids)), 'string')
+
     def _bounds(self, keys: np.ndarray, table: pa.Table) -> np.ndarray:
         column = table[self.header.geometry]
         bounds = wkb.quick_bounds(column)
@@ -206,12 +223,12 @@ class Layer:
                 return shapely.from_wkb(gdal.linear_geometry(self.header, keys), on_invalid='fix')
             return shapely.from_wkb(column.to_numpy(), on_invalid='fix')
 
-    def outlines(self, near: GeoSeries, columns: list[str]) -> GeoDataFrame:
+    def outlines(self, near: GeoSeries, columns: list[str] | None) -> GeoDataFrame:
         """Return the features near some shapes as valid 2-D polygons, with lines widened.
 
         Args:
             near: The shapes. The result is in their CRS.
-            columns: The attributes to read.
+            columns: The attributes to read, or None for all.
         """
         if near.empty:
             return GeoDataFrame(columns=columns, geometry=[], crs=near.crs)

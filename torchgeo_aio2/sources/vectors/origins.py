@@ -8,10 +8,15 @@ from geopandas import GeoDataFrame
 
 from ..overlap import covered, overlaps
 from .layer import Layer
-from .tables import flat, free_name
+from .tables import UID, flat, free_name
 
 ORIGINS = ('given', 'accepted', 'pending')
 NAMES = ('origin', 'aio2_origin')
+
+
+def is_ours(field: str) -> bool:
+    """Say whether a field may be one that a merge adds."""
+    return field in (NAMES[0], 'fid') or field.startswith('aio2_')
 
 
 def origin_field(layer: Layer) -> tuple[str, Counter[str]]:
@@ -59,4 +64,10 @@ def withdrawn(
         # An outline that was drawn over a rejected one stays.
         upheld = np.bincount(pairs['a'][accept], pairs['of_a'][accept], count) > 0.95
         result[ours] = covered(pairs[~accept], count) & ~upheld
+    if UID in features:  # A merge may have moved them away from their outlines on the imagery.
+        accepted, rejected = (decided['uid'][decided['verdict'] == v] for v in ('accept', 'reject'))
+        uids = features[UID].astype(object)
+        lone = ~uids.isin(accepted) & uids.isin(rejected.dropna())
+        met = overlaps(features[lone], decided[decided['verdict'] == 'accept'], georeferenced)
+        result[lone.to_numpy(bool)] |= ~covered(met, lone.sum())
     return result

@@ -1,7 +1,7 @@
 """Features as Arrow tables, which carry ids, nulls and 64-bit integers exactly."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,6 +12,11 @@ import pyarrow.compute as pc
 from geopandas import GeoSeries
 from pyproj import CRS
 
+from ..offsets import translated
+from . import wkb
+
+#: The fields in which a new object keeps its uid and its score.
+UID, SCORE = 'aio2_uid', 'aio2_score'
 #: The rows of a map that are in memory at a time.
 BATCH_SIZE = 65_536
 EXTENSION = b'ARROW:extension:name'
@@ -90,12 +95,44 @@ class Changes:
         added: New polygons, in the layer's CRS.
         values: For some fields, the value of each new polygon.
         origin: A text field, which may be new, that is to say ``given`` wherever it is empty.
+        moves: For the keys of some features, how far they move, in metres east and north.
     """
 
     removed: Collection[int] = ()
     added: GeoSeries = field(default_factory=GeoSeries)
     values: dict[str, list[Any]] = field(default_factory=dict)
     origin: str | None = None
+    moves: Mapping[int, np.ndarray] = field(default_factory=dict)
+
+    def with_fields(self, table: pa.Table) -> pa.Table:
+        """Add the fields that new polygons need to some given features, and mark their origin."""
+        if name := self.origin:
+            if name not in table.column_names:
+                table = table.append_column(name, pa.nulls(len(table), pa.string()))
+            column = decoded(table[name]).fill_null('given')
+            table = table.set_column(table.column_names.index(name), name, column)
+        for name in (name for name in self.values if name not in table.column_names):
+            kind = pa.float64() if name == SCORE else pa.string()
+            table = table.append_column(name, pa.nulls(len(table), kind))
+        return table
+
+    def moved(self, keys: np.ndarray, shapes: list[bytes], crs: CRS | None) -> list[bytes]:
+        """Return some features' WKB after their moves.
+
+        Args:
+            keys: The features' keys.
+            shapes: Their WKB. That of one with no move comes back as it is.
+            crs: Their CRS.
+        """
+        own = [n for n, key in enumerate(keys.tolist()) if key in self.moves]
+        wkb.require_simple(
+            wkb.kinds_of(pa.chunked_array([[shapes[n] for n in own]], pa.binary())),
+            'a moved feature',
+        )
+        before = GeoSeries.from_wkb([shapes[n] for n in own], crs=crs)
+        after = translated(before, np.reshape([self.moves[keys[n]] for n in own], (-1, 2)))
+        new = dict(zip(own, after.to_wkb(flavor='iso'), strict=True))
+        return [new.get(n, shape) for n, shape in enumerate(shapes)]
 
     def values_of(self, owners: np.ndarray) -> dict[str, list[Any]]:
         """Return the values of the new polygons at some positions."""
