@@ -45,7 +45,7 @@ def test_check_describes_and_draws(kind, caplog):
     ]
     assert [fact for fact in facts if fact not in caplog.text] == []
     red, green, _ = np.asarray(Image.open('run/check.png').convert('RGB'), int).T
-    assert (green - red > 80).mean() > 0.03
+    assert 0.001 < (green - red > 80).mean() < 0.01  # Thin outlines, which hide nothing.
     assert [path.name for path in Path('run').iterdir()] == ['check.png']
     assert not Path('review').exists()
 

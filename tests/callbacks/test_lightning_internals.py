@@ -54,6 +54,22 @@ def test_a_reopened_loader_follows_its_sampler_of_now():
     assert task.seen == list(sampler)
 
 
+def test_restarted_workers_get_the_dataset_as_it_is_now():
+    values, seen = [1.0] * 2, []
+
+    class Changing(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            values[:] = [float(trainer.current_epoch)] * 2
+            internals.restart_workers(trainer)
+
+        def on_train_batch_start(self, trainer, module, batch, index):
+            seen.append(float(batch))
+
+    loader = DataLoader(values, num_workers=1, persistent_workers=True, collate_fn=torch.tensor)
+    fit(Changing(), loader=loader, max_epochs=3)
+    assert seen == [0, 0, 1, 1, 2, 2]
+
+
 def test_a_finished_epoch_is_not_ended_again():
     _, trainer = fit(max_steps=6)
     checkpoint = torch.load(trainer.checkpoint_callback.best_model_path, weights_only=True)

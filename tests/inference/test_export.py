@@ -67,6 +67,7 @@ def test_the_format():
         'verdict',
         'note',
         'flags',
+        'sample',
         'geometry',
     ]
     assert (additions.crs, set(additions.geom_type), additions['uid'].nunique()) == (

@@ -48,10 +48,11 @@ def render(project, extent, path):
     job.renderedImage().save(path)
 
 
-def review(path, drawing):
+def review(path, drawing, name):
     project = QgsProject.instance()
     project.read(path)
-    layer, _, imagery, *_ = project.layerTreeRoot().checkedLayers()
+    shown = project.layerTreeRoot().checkedLayers()
+    layer, imagery = (next(each for each in shown if each.name() == n) for n in (name, 'imagery'))
     alone = QgsVectorLayer(path.replace('.qgs', '.gpkg') + '|layername=additions')
     widget = layer.editorWidgetSetup(layer.fields().indexOf('class_name'))
     seen = {

@@ -157,12 +157,14 @@ def test_given_features_come_back_exactly_and_a_second_merge_changes_nothing(
         before = [row | {'properties': row['properties'] or {}} for row in before]
     marks = [row.get('properties', row).pop('origin') for row in (*after, new)]
     assert marks == ['given'] * len(before) + ['accepted']
+    for row in after if suffix != 'geojson' else ():
+        assert row.pop('aio2_uid') is row.pop('aio2_score') is None
     assert after == before
     if suffix == 'parquet':
-        assert pq.read_schema(once).types[:-1] == pq.read_schema(source).types
+        assert pq.read_schema(once).types[:-3] == pq.read_schema(source).types
     elif suffix != 'geojson':
         types = [list(pyogrio.read_info(path)['dtypes']) for path in (source, once)]
-        assert types[0] == types[1][:-1]
+        assert types[0] == types[1][:-3]
     assert rows_of(merge(once, folder / f'twice.{suffix}')) == rows_of(once)
     assert source.read_bytes() == original
 
@@ -404,7 +406,8 @@ def test_geoparquet_with_view_types_as_datafusion_writes_them():
     views = {'name': pa.string_view(), 'origin': pa.string_view(), 'geom': pa.binary_view()}
     pq.write_table(table.cast(pa.schema(views, table.schema.metadata)), 'a.parquet')
     *kept, new = rows_of(merge('a.parquet', 'b.parquet'))
-    assert kept == table.to_pylist()[:8] and shapely.from_wkb(new['geom']).intersects(NEW)
+    assert kept == [row | {'aio2_uid': None, 'aio2_score': None} for row in table.to_pylist()[:8]]
+    assert shapely.from_wkb(new['geom']).intersects(NEW)
 
 
 def test_geoparquet_with_interleaved_coordinates_as_gdal_writes_them():

@@ -10,6 +10,8 @@ import pytest
 import shapely
 from affine import Affine
 from PIL import Image
+from shapely import box
+from shapely.affinity import rotate, translate
 
 from tests.making import (
     CRS,
@@ -36,13 +38,14 @@ DRAWN = shapely.box(0.2, 16.2, 9.2, 22.2)
 
 
 @contextmanager
-def qgis(project, transform=PLACE):
+def qgis(project, transform=PLACE, layer='additions'):
     drawing = shapely.MultiPolygon([transformed(DRAWN, transform)]).wkt
     command = [
         PYTHON,
         Path(__file__).with_name('qgis_reviewer.py'),
         Path(project).absolute(),
         drawing,
+        layer,
     ]
     environment = os.environ | {'QT_QPA_PLATFORM': 'offscreen', 'HOME': os.getcwd()}
     del environment['GDAL_DISABLE_READDIR_ON_OPEN']
@@ -74,7 +77,12 @@ def test_the_review_loop(bands, monkeypatch):
 
     with qgis('review/corrections.qgs') as seen:
         assert seen == {
-            'layers': [['additions', True], ['imagery', True], ['labels', True]],
+            'layers': [
+                ['additions', True],
+                ['imagery', True],
+                ['labels', True],
+                ['removals', True],
+            ],
             'crs': CRS,
             'count': 8,
             'styles': [['categorizedSymbol', '"score"', 3]] * 2,
@@ -111,6 +119,31 @@ def test_the_review_loop(bands, monkeypatch):
     assert set(merged['kind']) == {NAME}
 
 
+def test_moved_labels_removals_and_the_sample():
+    houses = [
+        box(x, y, x + 9, y + 7 + (x + y) % 3) for x in range(8, 190, 17) for y in range(8, 190, 17)
+    ]
+    houses = [rotate(house, 37 * n) for n, house in enumerate(houses)]
+    gone, mapped = houses[:12:2], houses[12::2]
+    labels = vector('a.gpkg', [translate(house, 4, 2) for house in gone + mapped])
+    image = raster('a.tif', picture([h for h in houses if h not in gone], (192, 192)))
+    ranked = export({'images': image, 'labels': labels})
+    with qgis('review/corrections.qgs', layer='sample') as seen:
+        assert (
+            seen['count'] == 20 and seen['order'] == ranked.query('sample == 1')['uid'][:4].tolist()
+        )
+    red, _, blue = np.asarray(Image.open('before.png').convert('RGB'), int)[2::4, 2::4].transpose(
+        2, 0, 1
+    )
+    inside = burnt([house.buffer(-1) for house in mapped], (192, 192)) == 1
+    assert (blue - red > 25)[inside].mean() > 0.8  # They are drawn on the roofs.
+    assert pixels('before.png', (0, 255, 255)) > 200  # A line shows each move.
+    with qgis('review/corrections.qgs', layer='removals') as seen:
+        assert seen['count'] == 6 and seen['saved']
+    aio2('merge', 'review/corrections.gpkg', '--output', 'map.gpkg')
+    assert (geopandas.read_file('map.gpkg')['origin'] == 'given').sum() == len(mapped) + 5
+
+
 def test_pixel_space_has_layers_for_each_image():
     for name in 'ab':
         raster(f'{FOLDER}/{name}.png', picture(), None)
@@ -118,7 +151,7 @@ def test_pixel_space_has_layers_for_each_image():
     files = {'images': FOLDER, 'labels': 'masks'}
     export(files)
     with qgis('review/corrections.qgs', Affine.scale(1, -1)) as seen:
-        assert (len(seen['layers']), seen['count'], seen['saved']) == (6, 8, True)
+        assert (len(seen['layers']), seen['count'], seen['saved']) == (8, 8, True)
     rendering = np.asarray(Image.open('before.png').convert('L'))[4::8, 4::8]
     assert ((rendering > 110) == burnt(HOUSES)).mean() > 0.97
     data = module(**files, reviews='review/corrections.gpkg')

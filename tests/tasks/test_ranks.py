@@ -13,6 +13,7 @@ from affine import Affine
 from geopandas.testing import assert_geodataframe_equal
 from lightning import Callback
 
+from tests.callbacks.test_alignment import seen, site
 from tests.making import (
     MAPPED,
     PLACE,
@@ -38,13 +39,13 @@ class Witness(Callback):
 
     def setup(self, trainer, task, stage):
         self.windows, self.counted, self.blocks = [], 0, 0
-        inference.BLOCK, run = 40, inference.SlidingWindow._block
+        inference.BLOCK, run = 40, inference.SlidingWindow.block
 
         def count(*arguments):
             self.blocks += 1
             return run(*arguments)
 
-        inference.SlidingWindow._block = count
+        inference.SlidingWindow.block = count
 
     def on_train_batch_start(self, trainer, task, batch, index):
         self.windows += batch.get('labelled', batch)['window'].tolist()
@@ -84,6 +85,15 @@ def test_aio2_ranks_agree_and_count_validation_once():
     assert first['counted'] + second['counted'] == 30 * 96  # Three patches, on two ranks.
     assert not list(Path('run').rglob('warmup*'))
     assert [path.name for path in Path('review').glob('*.gpkg')] == ['corrections.gpkg']
+
+
+def test_ranks_train_and_export_on_the_same_moved_labels():
+    data = site() | {'augment': 'flips+turns'}
+    trainer = RANKS | {'callbacks': [WITNESS], 'max_epochs': 1}
+    on_two_ranks('fit', *config(data, {}, trainer, {}, 'tests.callbacks.test_alignment.Watching'))
+    assert seen().min() > 0.85
+    labels = geopandas.read_file('review/corrections.gpkg', layer='labels')
+    np.testing.assert_allclose(labels[['dx_m', 'dy_m']].median(), (-1.5, 0.9), atol=0.15)
 
 
 def test_a_network_with_unused_parameters_trains_on_two_ranks():

@@ -134,7 +134,9 @@ class CandidateExtractor:
         frame = GeoDataFrame(rows, geometry='geometry', crs=self.first.crs)
         frame = self._ranked(frame, frame['credit'] / frame['pixels'])
         typical = frame[CLASS_INDEX].map({c: self.styles[c].typical for c in self.tracer.parted})
-        frame = frame[~is_fragment(frame['score'], frame['pixels'], typical)]
+        least = frame[CLASS_INDEX].map({c: pen.least for c, pen in self.pens.items()})
+        specks = (frame['edge'] > 0) & (frame['pixels'] < least)
+        frame = frame[~specks & ~is_fragment(frame['score'], frame['pixels'], typical)]
         return self._drawn(frame, concat_polygons(grounds, self.first))
 
     def _ranked(self, frame: GeoDataFrame, scores: pd.Series) -> GeoDataFrame:
@@ -196,13 +198,13 @@ class CandidateExtractor:
         """Turn whole areas into objects, with their score times their pixels in ``credit``."""
         for c, own in areas.groupby(CLASS_INDEX):
             typical, least = self.styles[c].typical, self._least(c, mosaic)
-            own = own[own['pixels'] >= least]
+            own = own[(own['pixels'] >= least) | (own['edge'] > 0)]  # Another mosaic may go on.
             bounds = shapely.bounds(own['geometry'].to_numpy()).reshape(-1, 4)
             parted = (bounds[:, 2:] - bounds[:, :2]).max(1) <= MAX_PARTED_SIDE
             parted &= c in self.tracer.parted
             for _, near in own[parted].groupby(list(bounds[parted, :2].T // BLOCK)):
                 rows = part(np.concatenate([p for parts in near['parts'] for p in parts]), typical)
-                rows = rows[rows['pixels'] >= least]
+                rows = rows[(rows['pixels'] >= least) | (rows['edge'] > 0)]
                 yield rows.assign(credit=rows['score'] * rows['pixels'], **{CLASS_INDEX: c})
             # The mean probability, lowered for an object that is small or lies along a label.
             own, usual = own[~parted], min(typical, tuning.FULL_SCORE_PIXELS)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import expit
 
 from .. import tuning
 
@@ -71,16 +73,18 @@ def estimate(rows: pd.DataFrame, unseen: int, found: int) -> Estimate:
     evidence, start = _representative(verdicts != 'pending', sample)
 
     sure = int((accepted & rows['uid'].notna()).sum())
-    draws, chances, unknown = np.full(DRAWS, sure), right.astype(float), 0
+    draws, known = np.full(DRAWS, sure), judged.copy()
     bands = np.array_split(np.arange(start, len(proposed)), tuning.SCORE_BANDS)
+    evidence[:start] = True
+    evidence &= judged
     for band in (np.arange(start), *bands):
-        used = band[judged[band] & (evidence[band] | (band < start))]
-        yes, no, rest = right[used].sum(), (~right[used]).sum(), band[~judged[band]]
-        if yes + no < 2:
-            unknown += len(rest)
-        else:
-            draws += rng.binomial(len(rest), rng.beta(yes + 0.5, no + 0.5, DRAWS))
-            chances[rest] = (yes + 0.5) / (yes + no + 1)
+        used, others = band[evidence[band]], band[~evidence[band]]
+        if len(used) > 1:
+            known[band], yes = True, right[used].sum()
+            among = rng.binomial(len(others), rng.beta(yes + 0.5, len(used) - yes + 0.5, DRAWS))
+            # Of the others, those that have a verdict are counted already.
+            draws += np.clip(among - right[others].sum(), 0, (~judged[others]).sum())
+    unknown = int((~known).sum())
 
     def spread(low: np.ndarray, high: np.ndarray) -> list[float]:
         return [np.quantile(low, 0.05), np.median(low + high) / 2, np.quantile(high, 0.95)]
@@ -94,6 +98,7 @@ def estimate(rows: pd.DataFrame, unseen: int, found: int) -> Estimate:
         ends = spread(draws * factors, (draws + unknown) * factors + (1 - shares) / shares)
         missing = tuple(max(int(accepted.sum()), round(end)) for end in ends)
     counts = tuple(round(end) for end in spread(draws, draws + unknown))
+    chances = np.where(judged, right, _chances(right, evidence) * known)
     least = _least_score(proposed['score'].to_numpy(), chances, verdicts == 'pending')
     return Estimate(len(proposed), int(judged.sum()), unknown, counts, recall, missing, least)
 
@@ -114,6 +119,14 @@ def _representative(seen: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, i
     # Beside a reviewed sample, other verdicts may be on whatever caught the eye.
     sampled = sample[start:].any() and seen[start:][sample[start:]].mean() >= 0.5
     return seen & sample if sampled else seen, start
+
+
+def _chances(right: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """Return each addition's chance of being right, by a logistic regression on its rank."""
+    terms = np.column_stack([np.ones(len(right)), np.linspace(-1, 1, len(right))])
+    signed = terms[evidence] * np.where(right[evidence], -1, 1)[:, None]
+    fit = minimize(lambda w: np.logaddexp(0, signed @ w).sum() + 0.05 * w @ w, np.zeros(2))
+    return expit(terms @ fit.x)
 
 
 def _least_score(scores: np.ndarray, chances: np.ndarray, pending: np.ndarray) -> float | None:
