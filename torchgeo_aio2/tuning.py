@@ -115,8 +115,9 @@ FAR_DISCOUNT = 0.15
 FIELD_OBJECTS, FIELD_REACH, FIELD_SLACK = 40, 20_000, 0.07
 #: No map is more exact than this, nor than this share of a side, so shorter moves are not made.
 LEAST_MOVE = 1.2, 0.05
-#: An object up to this side may move on its own, by up to this share of its width.
-OWN_SIDE, OWN_REACH = 128, 0.6
+#: An object up to this side may move on its own, by up to this share of its width. Further off, the
+#: match could as well be the roof next door.
+OWN_SIDE, OWN_REACH = 128, 0.65
 #: It must then match by this share of a well-placed object's score, gain this share of that, and
 #: cover at most this share more of other given objects.
 OWN_HEIGHT, OWN_GAIN, OWN_OVERLAP = 0.5, 0.28, 0.15

@@ -127,7 +127,15 @@ def run(case, arguments, folder, release, threads):
         return result
     score = [BIN / 'torchgeo-aio2', 'score', review, '--truth', truth, '--json']
     (measures,) = json.loads(subprocess.check_output(score, env=usual)).values()
-    return result | measures | (alignment(case, review) if case.command == 'repair' else {})
+    return (
+        result
+        | measures
+        | (
+            alignment(case, review)
+            if case.command == 'repair' and measures['given_vertices']
+            else {}
+        )
+    )
 
 
 def alignment(case, review):

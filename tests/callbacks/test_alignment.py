@@ -147,6 +147,10 @@ def test_an_object_moves_on_its_own_but_onto_no_neighbour():
     moves = layer('labels')[MOVE].to_numpy() / [0.3, -0.3]
     np.testing.assert_allclose(moves[4], (5, -4), atol=0.7)
     assert not np.delete(moves, 4, 0).any()
+    rows = layer('additions')[:1].set_geometry(frame([shapes[4] - GIVEN[4]]).geometry)
+    pyogrio.write_dataframe(rows.assign(verdict='accept'), REVIEW, 'additions')
+    aio2('merge', REVIEW, '--output', 'map.gpkg')  # The place that it has left is not mapped.
+    assert geopandas.read_file('map.gpkg')['origin'].tolist()[-1] == 'accepted'
 
 
 def test_a_mask_object_moves_on_its_own_in_any_window():

@@ -27,7 +27,7 @@ def preview(imagery: LabelledImagery, split: Split) -> Figure:
         split: The close-ups are chosen from its training blocks, from dense in objects to sparse.
     """
     places = list(close_ups(imagery, split))
-    figure = Figure((14, 6.2), layout='constrained')
+    figure = Figure((14, 6.5), layout='constrained')
     grid = figure.add_gridspec(2, 5)
     index, first = places[0]
     mosaic = imagery.mosaics[index]

@@ -160,11 +160,9 @@ def own_moves(maps: np.ndarray, field: np.ndarray, sides: np.ndarray) -> np.ndar
     slack = max(1.5, tuning.FIELD_SLACK * side)
     heights = _peaks(maps, field, slack / 3)[1]
     usual = np.quantile(heights, 0.75)
-    # Further than this, it could as well be the roof next door.
-    reaches = tuning.OWN_REACH * np.clip(0.75 * side, sides, 1.4 * sides)
     for n in np.flatnonzero(sides):
         distances = np.hypot(*(steps - field[n, :, None, None]))
-        scores = maps[n] * (distances < reaches[n])
+        scores = maps[n] * (distances < tuning.OWN_REACH * sides[n])
         best, least = scores.argmax(), tuning.OWN_GAIN * usual + heights[n]
         if scores.max() > max(least, tuning.OWN_HEIGHT * usual, 0) and distances.flat[best] > slack:
             moves[n] = _peaks(maps[[n]], steps.reshape(2, -1)[:, best][None], 0.5)[0][0] - field[n]

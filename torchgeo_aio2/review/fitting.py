@@ -60,6 +60,13 @@ class MapOffsets:
         rows = self.labels[self.labels['key'] >= 0]
         return dict(zip(rows['key'].tolist(), rows[MOVE].to_numpy(), strict=True))
 
+    def in_line(self, features: GeoDataFrame) -> GeoDataFrame:
+        """Put those of a map's features that are off on their own in line with their neighbours."""
+        rows = self.moved_back(self.labels[self.labels['key'].isin(features.index)])
+        shapes = features.geometry.copy()
+        shapes[rows['key']] = rows.geometry.to_numpy()
+        return features.set_geometry(shapes)
+
     def moved_back(self, additions: GeoDataFrame) -> GeoDataFrame:
         """Move polygons from the imagery to the map. Those that touch stay together."""
         labels, own = self.labels, self.labels[MOVE].to_numpy()
@@ -68,7 +75,8 @@ class MapOffsets:
         anchors, crs = anchors_of(labels.geometry.to_numpy()), labels.crs and labels.crs.to_wkt()
         images = None if self.georeferenced else labels['source'].tolist()
         side = np.median(shapely.area(labels.geometry.to_numpy())) ** 0.5
-        moves = Offsets(anchors, own, 0 * own, crs, side / 20, images).of(additions)
+        points = additions.set_geometry(additions.representative_point())
+        moves = Offsets(anchors, own, 0 * own, crs, side / 20, images).at(points)
         group = groups(near_pairs(additions, additions, self.georeferenced), len(additions))
         shared = pd.DataFrame(moves).groupby(group).transform('median').to_numpy().copy()
         # A wall that is shared with a given object stays so, unless that one moved on its own.

@@ -79,7 +79,8 @@ def merge(
     near = near.drop(gone.index, errors='ignore')
     rejected = withdrawn(near, origin, decided, named.georeferenced)
     removed, near = near[rejected], near[~rejected]
-    mapped = _already_mapped(taken, fitted, near, class_field, values, named.georeferenced)
+    meant = offsets.in_line(near) if offsets else near
+    mapped = _already_mapped(taken, fitted, meant, class_field, values, named.georeferenced)
 
     new = taken[~mapped]
     if offsets and not move_labels:
