@@ -5,6 +5,9 @@ nav:
   - index.md
   - data.md
   - review.md
+  - openstreetmap.md
+  - outlines.md
+  - alignment.md
   - checkpoints.md
   - methods.md
   - land-cover.md

@@ -118,6 +118,8 @@ LEAST_MOVE = 1.2, 0.05
 #: An object up to this side may move on its own, by up to this share of its width. Further off, the
 #: match could as well be the roof next door.
 OWN_SIDE, OWN_REACH = 128, 0.65
+#: None does unless well-placed objects match by this much: samples drawn inside a field do not.
+LEAST_MATCH = 0.3
 #: It must then match by this share of a well-placed object's score, gain this share of that, and
 #: cover at most this share more of other given objects.
 OWN_HEIGHT, OWN_GAIN, OWN_OVERLAP = 0.5, 0.28, 0.15

@@ -1,6 +1,6 @@
 """Comparing given outlines with the imagery's edges and with a network's predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ def match_objects(
     core: Box,
     window: SlidingWindow | None,
     reach: int,
+    movable: Collection[int] = (),
 ) -> Iterator[Match]:
     """Yield the match map of each object that belongs to a window, and is seen well enough.
 
@@ -54,6 +55,7 @@ def match_objects(
         core: The window.
         window: A network whose predictions are evidence too.
         reach: The largest move along either axis, in pixels.
+        movable: The classes whose objects may move on their own.
     """
     mosaic, (polygons, classes) = imagery.mosaics[index], objects
     kept = (classes > 0) & (classes < UNMAPPED)
@@ -100,7 +102,9 @@ def match_objects(
             found = match_map(
                 layers[c], xy[seen], list(weights[: len(layers[c])] / len(seen)), reach
             )
-            yield Match(mosaic, anchor, polygon if window and seen.mean() > 0.8 else None, found)
+            yield Match(
+                mosaic, anchor, polygon if c in movable and seen.mean() > 0.8 else None, found
+            )
 
 
 def _outlines(polygon: shapely.Geometry, core: Box) -> Iterator[tuple]:

@@ -71,6 +71,9 @@ def find_offsets(
         for i, m in enumerate(s.mosaics)
         for box in m.cells(SQUARE)
     ]
+    countable = [
+        c for c, style in imagery_sets[0].labels.sample.styles().items() if style.countable
+    ]
     families: dict[tuple, list[Match]] = {}
     room = MAP_VALUES // (2 * reach + 1) ** 2
     for number in np.random.default_rng(0).permutation(len(squares)) if size else ():
@@ -78,7 +81,12 @@ def find_offsets(
         mosaic = imagery.mosaics[index]
         objects = imagery.labels.polygons_in(mosaic, box.grown(tuning.OWN_SIDE + 2))
         if matches := list(
-            islice(match_objects(imagery, index, objects, box, window, reach), room)
+            islice(
+                match_objects(
+                    imagery, index, objects, box, window, reach, countable if window else ()
+                ),
+                room,
+            )
         ):
             # Maps can be added up only if their pixels have one size and direction.
             axes = np.round(np.array(mosaic.transform.column_vectors[:2]) / first.pixel_size, 1)

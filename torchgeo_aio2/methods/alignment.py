@@ -160,7 +160,7 @@ def own_moves(maps: np.ndarray, field: np.ndarray, sides: np.ndarray) -> np.ndar
     slack = max(1.5, tuning.FIELD_SLACK * side)
     heights = _peaks(maps, field, slack / 3)[1]
     usual = np.quantile(heights, 0.75)
-    for n in np.flatnonzero(sides):
+    for n in np.flatnonzero(sides) if usual > tuning.LEAST_MATCH else ():
         distances = np.hypot(*(steps - field[n, :, None, None]))
         scores = maps[n] * (distances < tuning.OWN_REACH * sides[n])
         best, least = scores.argmax(), tuning.OWN_GAIN * usual + heights[n]
