@@ -7,6 +7,8 @@ import geopandas
 import numpy as np
 import pytest
 import torch
+from shapely import box
+from shapely.affinity import translate
 
 from tests.making import (
     MAPPED,
@@ -20,6 +22,7 @@ from tests.making import (
     saved,
     torchgeo,
     town,
+    vector,
     whole,
 )
 from torchgeo_aio2 import AIO2Segmentation, Predictor
@@ -46,6 +49,34 @@ def test_checkpoint_version_2_predicts_at_its_resolution_and_resumes():
     assert len(saved()['torchgeo_aio2']['phase']['unseen_curve']) == 5
     added = on_grid(geopandas.read_file('review/corrections.gpkg', layer='additions'))
     assert (added == burnt(MISSING)).mean() > 0.97
+
+
+def test_checkpoint_version_2_with_outlines_and_offsets_resumes():
+    assert Predictor.from_checkpoint(FIXTURES / 'v2-aligned.ckpt').instance_classes == [1]
+    arguments = config(shifted_town(), trainer={'max_epochs': 4})
+    torchgeo('fit', *arguments, '--ckpt_path', FIXTURES / 'v2-aligned.ckpt')
+    field = saved()['torchgeo_aio2']['alignment']['offsets']['field']
+    np.testing.assert_allclose(np.median(field, 0), (-0.9, 0.6), atol=0.15)
+
+
+def shifted_town():
+    """The town with its labels 3 px east and 2 px south, and one more on bare ground."""
+    shapes = [translate(house, 3, 2) for house in (*MAPPED, box(20, 17, 28, 24))]
+    return town() | {'labels': vector('shifted.gpkg', shapes, name=list('abcdefghi'))}
+
+
+def test_geopackage_version_2_trains_merges_and_reports():
+    """It accepts the removal and the addition on MISSING[0], and rejects that on MISSING[1]."""
+    shutil.copy(FIXTURES / 'v2.gpkg', 'corrections.gpkg')
+    sample = whole(module(**shifted_town(), reviews='corrections.gpkg'))
+    given = [translate(house, 3, 2) for house in MAPPED]
+    np.testing.assert_array_equal(sample['mask'], burnt([*given, MISSING[0]]))
+    aio2('merge', 'corrections.gpkg', '--output', 'map.gpkg', '--move-labels')
+    merged = geopandas.read_file('map.gpkg')
+    assert merged['name'].dropna().tolist() == list('abcdefgh')
+    assert (on_grid(merged) == burnt([*MAPPED, MISSING[0]])).mean() > 0.99
+    aio2('report', '.')
+    assert Path('corrections.html').read_text('utf-8').count('<figure>') == 9
 
 
 def test_geopackage_version_1_trains_merges_and_reports():

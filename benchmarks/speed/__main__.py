@@ -10,6 +10,7 @@ from pathlib import Path
 
 CASES = [
     'o2c',
+    'outlines:town',
     *(f'reading:{case}' for case in ('plain', 'deflate', 'tiles', 'tenth', 'huge')),
     *(f'training:{case}' for case in ('steps', 'stock', 'cct')),
     *(f'exporting:{case}' for case in ('commands', 'resnet18', 'tenth', 'huge')),

@@ -72,7 +72,7 @@ def draw_all(
         near = clipped(np.concatenate([labels[own], others]), window)
         local = polygonal(plane.inwards(np.append(near, shapes[i])))  # Rounding can spoil one.
         shape, neighbours, mapped = local[-1], local[:-1], local[: len(own)]
-        if pen.outline != 'pixels' and stepped[own].any():
+        if pen.outline == 'square' and stepped[own].any():
             mapped[stepped[own]] = [without_steps(label) for label in mapped[stepped[own]]]
         if not clear[i]:
             barred = _barred(ground[np.sort(near_ground.query(window))], window, plane, pen)

@@ -70,6 +70,8 @@ def merge(
     offsets, fitted = MapOffsets.read(named, layer), taken
     if offsets:
         fitted, decided = offsets.moved_back(taken), offsets.moved_back(decided)
+    elif move_labels:
+        log.warning(f'--move-labels moves nothing: no label of {review} has an offset.')
     values = class_values(named, taken, layer)
     class_field = named.vector_labels['class_field'] if named.vector_labels else 'class_id'
     origin, counts = origin_field(layer)
