@@ -49,7 +49,7 @@ def runs():
         yield Run(data, 'complete', 'uncorrected')
         yield from (Run(data, 'drop50', method) for method in MAIN)
         yield Run(data, 'complete', 'ours')
-    for labels in ('drop70', 'drop30', 'blocks50', 'shifted'):
+    for labels in ('drop70', 'drop30', 'blocks50'):
         yield from (Run(mass, labels, method) for method in MAIN)
     for seed in (1, 2):
         yield Run(mass, 'complete', 'uncorrected', seed)

@@ -1,4 +1,4 @@
-"""Run the cases that have no result yet, keep each, and rewrite the table in the docs."""
+"""Run the cases that have no result yet, keep each, and rewrite the tables in the docs."""
 
 import argparse
 import json
@@ -16,9 +16,28 @@ PAGE = Path(__file__).parents[2] / 'docs/accuracy.md'
 COLUMNS = {
     'found, %': ('found', 100, '.1f'),
     'precision, %': ('precision', 100, '.1f'),
-    'object F1': ('object_f1', 1, '.2f'),
+    'object F1': ('object_f1', 1, '.3f'),
     'test IoU': ('iou', 100, '.1f'),
     'CPU seconds': ('cpu_seconds', 1, '.0f'),
+}
+OUTLINES = {
+    'best quarter, %': ('best_quarter', 100, '.0f'),
+    'vertices': ('vertices', 1, '.1f'),
+    'given': ('given_vertices', 1, '.0f'),
+    'right angles, %': ('right_angles', 100, '.0f'),
+    'given, %': ('given_right_angles', 100, '.0f'),
+    'overlaps': ('overlaps', 1, '.0f'),
+}
+OFFSETS = {
+    'median error, px': ('error', 1, '.2f'),
+    'single ones within 2 px, %': ('alone_within_2', 100, '.0f'),
+    'absent ones first, %': ('absent_first', 100, '.0f'),
+}
+#: Each table's marker in the docs, with its columns and words that its cases have.
+TABLES = {
+    'sites': (COLUMNS, ('',)),
+    'outlines': (OUTLINES, ('defaults', 'unseen', 'masks')),
+    'offsets': (OFFSETS, ('defaults', 'offset', 'single')),
 }
 
 
@@ -30,13 +49,15 @@ def cell(results, key, scale, style):
     return f'{sum(values) / len(values):{style}}{each}'
 
 
-def write_table():
-    rows = [['site', 'case', *COLUMNS], ['---'] * (2 + len(COLUMNS))]
+def write_table(name, columns, words):
+    rows = [['site', 'case', *columns], ['---'] * (2 + len(columns))]
     for (site, label), cases in groupby(CASES, lambda case: (case.site, case.label)):
         paths = [RESULTS / f'{case.name}.json' for case in cases]
         results = [json.loads(path.read_text()) for path in paths if path.exists()]
-        rows.append([site, label, *(cell(results, *column) for column in COLUMNS.values())])
-    head, marker, rest = PAGE.read_text().partition('<!-- sites -->')
+        cells = [cell(results, *column) for column in columns.values()]
+        if any(word in label for word in words) and (name == 'sites' or cells[0] != '–'):
+            rows.append([site, label, *cells])
+    head, marker, rest = PAGE.read_text().partition(f'<!-- {name} -->')
     table = '\n'.join(f'| {" | ".join(row)} |' for row in rows)
     PAGE.write_text(f'{head}{marker}\n\n{table}\n\n{rest[rest.index("<!-- end -->") :]}')
 
@@ -65,4 +86,5 @@ cases = [case for case in wanted if not (RESULTS / f'{case.name}.json').exists()
 cases = [case for case in cases if args.release or case.command == 'repair']
 with ThreadPoolExecutor(args.jobs) as pool:
     list(pool.map(keep, cases, [case.inputs(case.site, case.seed, work) for case in cases]))
-write_table()
+for name, table in TABLES.items():
+    write_table(name, *table)

@@ -1,4 +1,4 @@
-"""What parting, drawing and alignment cost, on the demo town. Times are those of the CPU."""
+"""What parting and drawing cost, on the demo town. Times are those of the CPU."""
 
 import time
 from collections import Counter
@@ -11,7 +11,6 @@ import torch
 from lightning import Trainer
 
 from torchgeo_aio2 import AIO2Segmentation, DemoDataModule, ExportCorrections
-from torchgeo_aio2.callbacks import alignment, export
 from torchgeo_aio2.inference import candidates
 
 QUIET = {'logger': False, 'enable_progress_bar': False, 'enable_model_summary': False}
@@ -33,25 +32,20 @@ def run(work, case):
         return patch.object(module, name, call)
 
     def fit(instances, steps, *callbacks):
-        task = AIO2Segmentation(task='binary', instances=instances, trigger=2)
+        task = AIO2Segmentation(task='binary', instances=instances, trigger=2, align=False)
         data = DemoDataModule(work / 'town', 2048, patch_size=64, batch_size=16, length=320)
         options = {'default_root_dir': folder, 'limit_val_batches': 0, 'callbacks': list(callbacks)}
         Trainer(max_steps=steps, accelerator='cpu', **options, **QUIET).fit(task, data)
         return task, data
 
     with TemporaryDirectory(dir=work) as folder:
-        with (
-            counted(candidates, 'part'),
-            counted(candidates, 'draw_all'),
-            counted(alignment, 'find_offsets'),
-            counted(export, 'find_offsets'),
-        ):
+        with counted(candidates, 'part'), counted(candidates, 'draw_all'):
             runs = [fit(True, 200, ExportCorrections(folder))]
         count = pyogrio.read_info(f'{folder}/corrections.gpkg', 'additions')['features']
         runs.append(fit(False, 41))
     yield (
         f'Each of {count:,} additions: {seconds["part"] / count * 1e3:.2f} ms to part, '
-        f'{seconds["draw_all"] / count * 1e3:.2f} ms to draw; alignment {seconds["find_offsets"]:.1f} s'
+        f'{seconds["draw_all"] / count * 1e3:.2f} ms to draw'
     )
     times = [[], []]
     for batches in zip(*(_timed_steps(*own) for own in runs), strict=False):

@@ -95,7 +95,7 @@ def test_a_killed_fit_resumes_and_harms_nothing(unharmed, seed):
     assert Path('review/corrections.gpkg').read_bytes() == earlier
     rounds = list(Path('review').glob('*.gpkg'))
     assert len(rounds) > 1
-    assert all(len(geopandas.list_layers(path)) == 4 for path in rounds)
+    assert all(len(geopandas.list_layers(path)) == 5 for path in rounds)
 
 
 @forks

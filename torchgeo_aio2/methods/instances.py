@@ -6,12 +6,10 @@ from operator import or_
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..tuning import OUTLINE_RADIUS
-from .losses import SegmentationLoss
 from .morphology import dilate
-
-_LOSS = SegmentationLoss('ce+dice')
 
 
 def beside_change(ids: Tensor) -> Tensor:
@@ -41,4 +39,10 @@ def outline_loss(
     outline = beside_change(labels) if ids is None else beside_change(labels) | beside_change(ids)
     objects = reduce(or_, (labels == c for c in classes))
     counted = dilate(objects, 1 + OUTLINE_RADIUS) & ~dilate(labels == 255, 1 + OUTLINE_RADIUS)
-    return _LOSS(logits, dilate(outline, OUTLINE_RADIUS).byte(), counted)
+    # Cross-entropy plus Dice, without the one-hot targets that slow SegmentationLoss down.
+    logits, weight = logits[:, 0].float().contiguous(), counted.float()
+    target = (dilate(outline, OUTLINE_RADIUS) & counted).float()
+    entropy = binary_cross_entropy_with_logits(logits, target, weight, reduction='sum')
+    predicted, wanted = logits.sigmoid() * weight, target.sum()
+    dice = 1 - 2 * (predicted * target).sum() / (predicted.sum() + wanted).clamp_min(1e-7)
+    return entropy / weight.sum().clamp_min(1) + dice * (wanted > 0)

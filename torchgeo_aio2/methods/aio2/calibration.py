@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ...tuning import CALIBRATION_MEMORY, RAISE_STEP, RAISE_STEPS
+from .completeness import labelled_share
 
 
 class Calibration(nn.Module):
@@ -56,7 +57,7 @@ class Calibration(nn.Module):
     def precision(self) -> Tensor:
         """The labelled share of the pixels that are predicted as each class, ``(C,)``."""
         others, hits = self.counts[..., 0].unbind(1)
-        return (hits + 1e-6) / (hits + others + 1e-6)
+        return labelled_share(hits + 1e-6, others)
 
     def apply_to(self, logits: Tensor) -> Tensor:
         """Raise ``(B, C, H, W)`` logits as :meth:`forward` raises their probabilities."""

@@ -9,12 +9,24 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...completeness import labelled_share
 from ...tuning import COMPLETENESS_MEMORY, TEACHER_PRECISION, TRUST_SPAN
 from .rule import CorrectionRule
 
 #: Log-odds on held-out ground are counted in this many bins of this width, around 0.
 BINS, BIN_WIDTH = 96, 0.25
+
+
+def labelled_share(labelled: Tensor, unlabelled: Tensor) -> Tensor:
+    """Estimate the share of a class that the labels hold.
+
+    A network finds unlabelled objects about as well as labelled ones, so the labelled share of what
+    it finds is that of all.
+
+    Args:
+        labelled: The pixels predicted as the class that are labelled as it.
+        unlabelled: The pixels predicted as the class where it could be added.
+    """
+    return labelled / (labelled + unlabelled)
 
 
 class CorrectionWeights(NamedTuple):
