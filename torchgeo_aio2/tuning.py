@@ -47,6 +47,8 @@ TAG_OBJECT, TAG_BACKGROUND = 0.30, 0.05
 #: most so many median areas, and objects fill this share of their convex hulls. The first pair is
 #: for square objects, which may be sheds and factories; the second for others.
 COUNTABLE = (20, 0.7), (4, 0.88)
+#: Nor is a class countable if its typical object has fewer pixels than this in the label files.
+SPECK_PIXELS = 6
 #: A class is square from this agreement of its walls' directions: 1 for boxes, and 0 for discs.
 SQUARE_SHARE = 0.7
 
@@ -108,6 +110,8 @@ EVIDENCE_WEIGHTS = 1, 0.5, 2
 AGREEING_OBJECTS = 16, 64, 256
 #: They do if its score is this many deviations of chance, and no other move gets this share of it.
 CLEAR_PEAK, CLEAR_RIVAL = 6, 0.85
+#: Land cover has vague edges, so it moves only on the evidence of this many objects or stretches.
+LEAST_COVER_MATCHES = 64
 #: The longest move scores this much less than an equally good short one.
 FAR_DISCOUNT = 0.15
 #: The field is a plane through this many objects within this distance, each of which may differ
@@ -178,6 +182,8 @@ COUNT_ERROR = 0.04
 LEARNT_FINDS = 0.3
 #: It has memorised the map if it finds, or adds, less than this share of what it should.
 MEMORISED_SHARE = 0.65
+#: Or if its held-out IoU is below that share of its training IoU, and that is above this.
+ROTE_IOU = 0.6
 #: A rejected object may come back larger by this share of its side, and leave a fringe.
 FRINGE_SHARE = 0.3
 #: The IoU from which two outlines are one object; a redrawn or shifted one keeps about this much.

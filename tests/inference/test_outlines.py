@@ -147,3 +147,9 @@ def test_land_cover_is_neither_countable_nor_square():
     classes = np.repeat([1, 2, 3], [len(cover), 9, 9])
     styles = ObjectSample(np.array([*cover, *houses, *tanks]), classes).styles()
     assert [s[:2] for s in styles.values()] == [(False, False), (True, True), (True, False)]
+
+
+def test_specks_of_one_pixel_are_not_countable():
+    specks = np.array([shapely.box(x, 0, x + 2, 2) for x in range(0, 80, 8)])
+    style = ObjectSample(specks, np.ones(10, int), step=2).styles()[1]
+    assert not style.countable and not style.square

@@ -80,3 +80,12 @@ def test_a_failed_run_is_told_from_a_good_one(taught, unseen, words):
     row = {'name': 'a', 'corrected': True, 'taught': taught, 'unseen': unseen, 'holdout': unseen}
     texts = list(failures({'classes': [row], 'training': {}}))
     assert [words in text for text in texts] == [True] * bool(words)
+
+
+@pytest.mark.parametrize(
+    ('taught', 'holdout', 'memorised'), [(0.72, 0.32, True), (0.4, 0.2, False), (0.8, 0.7, False)]
+)
+def test_a_gap_between_the_curves_shows_memorising(taught, holdout, memorised):
+    training = {'curve': [taught] * 9, 'unseen_curve': [holdout] * 9}
+    texts = list(failures({'classes': [], 'training': training}))
+    assert ['memorised' in text for text in texts] == [True] * memorised

@@ -94,6 +94,8 @@ def find_offsets(
             pixels, room = pixels - box.area, room - len(matches)
         if pixels <= 0 or not room:
             break
+    if not countable:
+        families = {k: own for k, own in families.items() if len(own) >= tuning.LEAST_COVER_MATCHES}
     parts = [_measured(matches, side, max_shift, first) for matches in families.values()]
     anchors, field, own = np.concatenate([np.empty((3, 0, 2)), *parts], 1)
     images = [match.mosaic.name for matches in families.values() for match in matches]

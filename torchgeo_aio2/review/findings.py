@@ -37,6 +37,16 @@ def failures(run: dict[str, Any]) -> Iterator[str]:
                 f'{added:,} objects to the {hits:,} that it finds on taught ground, but {new:,} to '
                 f'{held:,} on held-out ground. Start correction sooner, or use the defaults.'
             )
+    fitted, holdout = (run['training'].get(name, [])[-5:] for name in ('curve', 'unseen_curve'))
+    if len(fitted) == len(holdout) == 5:
+        # The teacher learns the missing objects too, so it fits a gappy map well only by rote.
+        taught_iou, holdout_iou = np.mean(fitted), np.mean(holdout)
+        if 0 < holdout_iou < tuning.MEMORISED_SHARE * taught_iou and taught_iou > tuning.ROTE_IOU:
+            yield (
+                f'The model has memorised the map: its IoU with the labels is {taught_iou:.0%} on '
+                f'taught ground, but {holdout_iou:.0%} on held-out ground. It misses many objects. '
+                'Map more, or use the default network and augmentation.'
+            )
     if run['training'].get('learnt') is False:
         yield (
             'The model has learnt little: it fits its own labels hardly better than chance, so '

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from ..tuning import COUNTABLE, SQUARE_SHARE
+from ..tuning import COUNTABLE, SPECK_PIXELS, SQUARE_SHARE
 from .geometry import edges
 from .legend import UNMAPPED
 
@@ -86,4 +86,6 @@ def _style(polygons: np.ndarray, step: float) -> ClassStyle:
         bool(usual <= spread * typical and solidity >= least) for spread, least in COUNTABLE
     )
     square &= bool(squareness >= SQUARE_SHARE)
+    if typical < SPECK_PIXELS * step**2:  # Such specks have no shape.
+        square = countable = False
     return ClassStyle(square or countable, square, small, typical)
