@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.serving import serving
+
 settings.register_profile(
     'seeded',
     derandomize=True,
@@ -34,3 +36,9 @@ def real():
     if not DATA:
         pytest.skip('Set AIO2_DATA to the folder of real data.')
     return DATA
+
+
+@pytest.fixture
+def server(tmp_path):
+    with serving(tmp_path / 'www') as running:
+        yield running

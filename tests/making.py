@@ -43,6 +43,7 @@ def raster(path, array, transform=PLACE, crs=CRS, colormap=None, valid=None, **o
     options.setdefault('driver', {'.png': 'PNG', '.jpg': 'JPEG'}.get(path.suffix, 'GTiff'))
     with (
         warnings.catch_warnings(action='ignore'),
+        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN='TRUE'),
         rasterio.open(
             path,
             'w',

@@ -1,15 +1,30 @@
 """The error raised for bad input, and how it is shown."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
+
+#: A URL's user and password; its query; and a query after a bare file name, as GDAL quotes one.
+_LOGIN = re.compile(r'(?<=://)[^\s/?\'"<]*@')
+_QUERY = re.compile(r'((?:://|/vsi)[^\s?\'"<]*|(?=\?[\w.%-]+=))\?([^\s\'"<]*[^\s\'"<.,:)])')
+
+
+def redacted(text: str) -> str:
+    """Take logins and query strings out of the URLs in a text; a tile's address stays."""
+
+    def public(match: re.Match[str]) -> str:
+        kept = '&'.join(part for part in match[2].split('&') if re.search('{-?[xyz]}', part))
+        return match[1] + f'?{kept}' * bool(kept)
+
+    return _QUERY.sub(public, _LOGIN.sub('', text)) if '?' in text or '@' in text else text
 
 
 class InputError(ValueError):
     """A file or setting that cannot be used; the message gives the cause and the way out."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(message)
+        super().__init__(redacted(message))
         # The stock `torchgeo` command gives a plugin no other place to do this.
         if getattr(sys.excepthook, 'func', None) is not _report:
             sys.excepthook = partial(_report, sys.excepthook)

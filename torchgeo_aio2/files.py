@@ -1,16 +1,16 @@
 """Finding users' files, and writing new ones whole or not at all."""
 
+import atexit
 import glob
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count, takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from .errors import InputError
-
-RASTER_SUFFIXES = ('.tif', '.tiff', '.jp2', '.vrt', '.img', '.png', '.jpg', '.jpeg')
 
 
 def local_path(path: str | Path, argument: str) -> Path:
@@ -38,29 +38,31 @@ def existing(path: str | Path, argument: str) -> Path:
     return absolute
 
 
-def find_rasters(where: str | Path, argument: str) -> list[Path]:
-    """List rasters as sorted absolute paths, and raise if there are none.
+def find_files(where: str | Path, argument: str, is_dataset: Callable[[Path], bool]) -> list[Path]:
+    """List files as sorted absolute paths, without hidden ones.
 
     Args:
-        where: A file, a folder to search recursively, or a glob. The last two yield only files with
-            one of ``RASTER_SUFFIXES``.
+        where: A file, a folder to search recursively, or a glob.
         argument: The setting that named it, for messages.
+        is_dataset: Says whether a folder counts as one file, as a geodatabase does.
     """
-    pattern = os.path.abspath(Path(where).expanduser())
-    if os.path.isfile(pattern):
-        return [Path(pattern)]
-    if os.path.isdir(pattern):
-        pattern = os.path.join(glob.escape(pattern), '**')
-    elif not glob.has_magic(pattern):
-        existing(where, argument)
+
+    def inside(folder: Path) -> Iterator[Path]:
+        if is_dataset(folder):
+            yield folder
+            return
+        for entry in (entry for entry in os.scandir(folder) if entry.name[0] != '.'):
+            yield from inside(folder / entry.name) if entry.is_dir() else [folder / entry.name]
+
+    path = Path(os.path.abspath(local_path(where, argument)))
+    if path.exists() or not glob.has_magic(str(path)):
+        found = inside(path) if existing(where, argument).is_dir() else iter([path])
     else:  # A folder such as "site [2020]" is a name, not a pattern.
-        root = next(parent for parent in Path(pattern).parents if parent.is_dir())
-        pattern = os.path.join(glob.escape(str(root)), Path(pattern).relative_to(root))
-    matches = map(Path, glob.glob(pattern, recursive=True))
-    found = sorted(p for p in matches if p.suffix.lower() in RASTER_SUFFIXES and not p.is_dir())
-    if not found:
-        raise InputError(f'{argument}: {where} holds no {", ".join(RASTER_SUFFIXES)} file.')
-    return found
+        root = next(parent for parent in path.parents if parent.is_dir())
+        pattern = os.path.join(glob.escape(str(root)), path.relative_to(root))
+        matches = map(Path, glob.glob(pattern, recursive=True))
+        found = (match for match in matches if not match.is_dir() or is_dataset(match))
+    return sorted(found, key=lambda path: path.parts)
 
 
 def portable_path(path: Path, folder: Path) -> Path:
@@ -102,6 +104,12 @@ def staging(directory: Path) -> Iterator[Path]:
         raise InputError(
             f'Cannot write in {directory}: {cause}. Nothing there was changed.'
         ) from error
+
+
+def scratch_folder() -> str:
+    """Return a new temporary folder, which is deleted when the program ends."""
+    atexit.register(shutil.rmtree, folder := mkdtemp(prefix='torchgeo-aio2-'), ignore_errors=True)
+    return folder
 
 
 def refuse_existing(path: Path) -> None:

@@ -11,8 +11,9 @@ from rasterio.enums import Resampling
 from scipy import ndimage
 
 from benchmarks.offsets import smooth
-from torchgeo_aio2.files import atomic, find_rasters
+from torchgeo_aio2.files import atomic
 from torchgeo_aio2.sources.drop import choose, drop
+from torchgeo_aio2.sources.finding.files import find_rasters
 from torchgeo_aio2.sources.rasters import colour_code, colour_of, read_codes
 
 LAND, BUILDING, VEGETATION = '#8429F6', '#3C1098', '#FEDD3A'
@@ -127,13 +128,13 @@ def _halve(source, folder):
 
 def few_chips(name, images, masks, share, seed, work):
     """Keep the labels of a share of the images. The rest are unlabelled, and have tags."""
-    paths = [path for entry in np.atleast_1d(images) for path in find_rasters(entry, 'images')]
+    paths = [own.path for entry in np.atleast_1d(images) for own in find_rasters(entry, 'images')]
     labelled = choose(len(paths), share, seed)
     rest = [path for path, kept in zip(paths, labelled, strict=True) if not kept]
     classes = (
         {colour_code(c): n for c, n in DUBAI.items() if n < 255} if name == 'dubai' else {255: 1}
     )
-    ids = {path.stem: path for path in find_rasters(masks, 'masks')}
+    ids = {own.path.stem: own.path for own in find_rasters(masks, 'masks')}
 
     def write_tags(target):
         rows = [

@@ -11,7 +11,8 @@ from pathlib import Path
 CASES = [
     'o2c',
     'outlines:town',
-    *(f'reading:{case}' for case in ('plain', 'deflate', 'tiles', 'tenth', 'huge')),
+    *(f'reading:{case}' for case in ('plain', 'deflate', 'tiles', 'many', 'tenth', 'huge')),
+    'country:pbf',
     *(f'training:{case}' for case in ('steps', 'stock', 'cct')),
     *(f'exporting:{case}' for case in ('commands', 'resnet18', 'tenth', 'huge')),
     *(f'merging:{case}' for case in ('gpkg', 'parquet', 'fgb', 'geojson')),

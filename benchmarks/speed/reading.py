@@ -14,6 +14,7 @@ CASES = {
     'plain': {'side': 8192, 'count': 10_000},
     'deflate': {'side': 8192, 'count': 10_000, 'compress': 'deflate'},
     'tiles': {'side': 71 * 256, 'count': 10_000, 'tile': 256, 'compress': 'jpeg'},
+    'many': {'side': 142 * 256, 'count': 10_000, 'tile': 256, 'compress': 'jpeg'},
     'tenth': {'side': 12_650, 'count': 100_000, 'compress': 'zstd', 'zstd_level': 1},
     'huge': {'side': 40_000, 'count': 1_000_000, 'compress': 'zstd', 'zstd_level': 1},
 }
@@ -53,6 +54,10 @@ def prepare(work, case):
 
 def run(work, case):
     files, before = prepare(work, case), peak_memory()
+    if case == 'many':
+        set_up, _ = timed(lambda: SceneDataModule(*files).setup('fit'))
+        yield f'Reading, {case}: {142**2:,} tiles are set up in {set_up:.1f} s'
+        return
     set_up, ours = rate(SceneDataModule(*files, length=4096, augment='flips+turns'), 128)
     memory = peak_memory() - before
     _, warped = rate(SceneDataModule(*files, length=4096), 64)

@@ -9,7 +9,7 @@ from pyproj import Transformer
 
 from tests.making import MAPPED, burnt, module, picture, raster, vector, whole
 from torchgeo_aio2.sources import find_scenes
-from torchgeo_aio2.sources.tiles import Tile, find_tiles
+from torchgeo_aio2.sources.finding.tiles import Tile, find_tiles
 
 X, Y, ZOOM = 142_000, 93_000, 18
 NAMES = {'folders': '{z}/{x}/{y}.png', 'flat': 'OAM-{x}-{y}-{z}.png', 'dense': '{z}/{x}/{y}@2x.png'}

@@ -1,5 +1,6 @@
 """Settings that a run chooses for itself, and the callback that records them."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -7,9 +8,10 @@ from lightning import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
 from ..data.auto import log_choices
+from ..errors import redacted
 from ..files import atomic
 from ..models.compact import COMPACT
-from .trainers import config_saver, run_folder
+from .trainers import config_saver
 
 
 def choose_precision(trainer: Trainer) -> None:
@@ -50,12 +52,23 @@ def record_choices(config: Any, task: Any) -> None:
 
 
 class RecordChoices(Callback):
-    """Writes the run's ``config.yaml`` again, with what was chosen."""
+    """Writes the logs' ``config.yaml`` again: without credentials, and with what was chosen."""
+
+    def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
+        _write_config(trainer)
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         if saver := config_saver(trainer):
             record_choices(saver.config, task)
-            path = saver.save_to_log_dir and run_folder(trainer) / saver.config_filename
-            if path and trainer.is_global_zero and path.exists():
-                with atomic(path) as partial:
-                    partial.write_text(saver.parser.dump(saver.config, skip_none=False), 'utf-8')
+            _write_config(trainer)
+
+
+def _write_config(trainer: Trainer) -> None:
+    saver = config_saver(trainer)
+    if saver and saver.save_to_log_dir and (folder := trainer.log_dir):
+        path = Path(folder, saver.config_filename)
+        if trainer.is_global_zero and path.exists():
+            with atomic(path) as partial:
+                partial.write_text(
+                    redacted(saver.parser.dump(saver.config, skip_none=False)), 'utf-8'
+                )

@@ -11,7 +11,7 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from ..errors import InputError
+from ..errors import InputError, redacted
 from ..files import local_path, staging
 from ..inference.candidates import PolygonOptions
 from ..inference.export import export_corrections
@@ -159,7 +159,7 @@ class ExportCorrections(Callback):
             'configuration': {
                 'model': {name: value for name, value in task.hparams.items() if name[0] != '_'},
                 'export': asdict(self.options),
-                'yaml': saver.parser.dump(saver.config) if saver else None,
+                'yaml': redacted(saver.parser.dump(saver.config)) if saver else None,
             },
             'training': self._history(trainer, task, path, checkpoint),
         }

@@ -22,6 +22,7 @@ from ..data.summary import count_mask_objects
 from ..errors import InputError
 from ..files import atomic, existing, numbered_name, refuse_existing
 from ..models.checkpoints import load_checkpoint
+from ..sources.headers import CHECK_SOFTWARE
 from ..tasks.arguments import given_arguments
 from ..tasks.checks import check_data
 
@@ -92,7 +93,7 @@ def run_until_first_step(cli: Configured) -> None:
 
 
 def _stamp(config: str | Path) -> dict[str, str]:
-    return {'Software': 'torchgeo-aio2 check', 'Source': str(existing(config, '--config'))}
+    return {'Software': CHECK_SOFTWARE, 'Source': str(existing(config, '--config'))}
 
 
 def picture_path(given: Path | None, folder: Path, config: str | Path) -> Path:

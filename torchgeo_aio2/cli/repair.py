@@ -19,6 +19,7 @@ from ..callbacks.trainers import config_saver
 from ..data.auto import log_choices
 from ..errors import InputError
 from ..files import atomic
+from ..sources.remote import is_local
 from .configured import (
     Configured,
     draw_labels,
@@ -103,4 +104,4 @@ def _quiet() -> Iterator[None]:
 def _absolute(value: Any) -> Any:
     if isinstance(value, list):
         return [_absolute(item) for item in value]
-    return value and os.path.abspath(os.path.expanduser(value))
+    return os.path.abspath(os.path.expanduser(value)) if value and is_local(value) else value

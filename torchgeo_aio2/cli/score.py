@@ -1,6 +1,7 @@
 """``score``: a review file against a complete layer."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,7 @@ def _reader(run: dict[str, Any], layer: str | None) -> SourceReader:
     settings = config.get('data', {}).get('init_args', {})
     labels: dict = next(iter(run['inputs']['vector_labels']), {})
     vectors = Layer('', name=layer, crs=labels.get('crs'), line_width=labels.get('line_width'))
+    vectors = replace(vectors, select=labels.get('where'))
     return SourceReader(
         images_crs=settings.get('images_crs'),
         bands=None,
@@ -75,6 +77,7 @@ def _reader(run: dict[str, Any], layer: str | None) -> SourceReader:
         area=None,
         complete_areas=None,
         reviews=(),
+        nodata=settings.get('nodata'),
     )
 
 

@@ -16,8 +16,8 @@ from torchgeo.datasets.utils import Sample
 from ..errors import InputError
 from ..review.inputs import ExportInputs
 from ..sources import IGNORE, LabelledImagery, Legend, VectorLabels
-from ..sources.resampling import at_resolution
-from ..sources.scenes import Scene, require_alike
+from ..sources.resampling import at_resolution, pixel_sides
+from ..sources.scenes import Nodata, Scene
 from ..sources.tags import read_tags
 from ..sources.vectors.layer import Layer
 from ..stock_task import CheckStockTask
@@ -31,6 +31,7 @@ from .process import global_seed, world_and_rank
 from .profile import DataProfile
 from .reader import SourceReader
 from .samplers import LatticePatches, RandomPatches
+from .scene_sets import SceneSets
 from .split import Split, split
 from .summary import describe
 from .survey import survey
@@ -39,6 +40,7 @@ from .unlabelled import UnlabelledDataset
 log = logging.getLogger(__name__)
 
 Paths = str | list[str | list[str]]
+OTHER_IMAGES = ('val_images', 'predict_images', 'test_images', 'unlabelled_images')
 #: The sizes that TorchGeo's data modules hold as attributes.
 LOADING = ('patch_size', 'batch_size', 'length', 'num_workers')
 
@@ -56,6 +58,7 @@ class SceneDataModule(GeoDataModule):
         labels: str | list[str] | None = None,
         *,
         layer: str | None = None,
+        where: str | None = None,
         class_field: str | None = None,
         classes: list[Any] | dict[Any, int] | None = None,
         labels_crs: str | None = None,
@@ -74,6 +77,7 @@ class SceneDataModule(GeoDataModule):
         weak_labels: str | None = None,
         predict_images: Paths | None = None,
         bands: list[int | str] | None = None,
+        nodata: Nodata = None,
         resolution: float | Auto | None = None,
         patch_size: int | tuple[int, int] | Auto = 256,
         batch_size: int | Auto = 16,
@@ -85,9 +89,11 @@ class SceneDataModule(GeoDataModule):
         """Check and store the settings; the files are read in :meth:`setup`.
 
         Args:
-            images: A file, folder, glob or list. An inner list holds the bands of one scene.
-            labels: A vector file, or a mask file, folder, glob or list.
+            images: A file, folder, glob, URL, STAC item or XYZ template, or a list of them. An
+                inner list holds the bands of one scene.
+            labels: Vector files or masks: a file, folder, glob or list.
             layer: The layer of a vector file that has several.
+            where: A filter on its attributes in SQL, such as "building IS NOT NULL".
             class_field: The attribute that holds the class. Without it, polygons are class 1.
             classes: Class names in order, or a map from attribute value, mask value or
                 "#rrggbb" colour to class index. The index 255 ignores a value.
@@ -109,6 +115,8 @@ class SceneDataModule(GeoDataModule):
             weak_labels: A CSV file of names of unlabelled images and the classes that they show.
             predict_images: Images for "torchgeo predict", also searched for additions.
             bands: The bands to use, by number from 1 or by description; default all but alpha.
+            nodata: A value that marks nodata though the images do not declare it, or "none"; by
+                default a white or black collar and voids such as -9999 do.
             resolution: Metres a pixel to resample the imagery to, or "auto" to suit the objects'
                 size; default the files' own grid.
             patch_size: Side, or height and width, of a patch in pixels; or "auto".
@@ -144,21 +152,17 @@ class SceneDataModule(GeoDataModule):
         self.augment = augment
         self.seed = global_seed() if seed is None else seed
         rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
-        vectors = Layer('', name=layer, crs=labels_crs, line_width=line_width)
+        vectors = Layer('', name=layer, crs=labels_crs, line_width=line_width, select=where)
         labelling = class_field, classes, unlabelled, area, complete_areas, list(map(str, rounds))
-        self.sources = SourceReader(images_crs, bands, vectors, *labelling)
+        self.sources = SourceReader(images_crs, bands, vectors, *labelling, nodata)
         self._choose()
-        self._scenes: dict[str, list[Scene]] = {}
+        self._scenes = SceneSets(self.sources)
 
     def scenes(self, argument: str) -> list[Scene]:
         """Return the scenes that one of the image settings names."""
-        if argument not in self._scenes:
-            if not (images := getattr(self, argument)):
-                raise InputError(f'Set `{argument}` to a file, folder or glob of imagery.')
-            found = self.sources.scenes(images, argument, self.labels or self.test_labels)
-            require_alike([scenes[0] for scenes in (*self._scenes.values(), found)])
-            self._scenes[argument] = found
-        return self._scenes[argument]
+        if not (images := getattr(self, argument)):
+            raise InputError(f'Set `{argument}` to a file, folder or glob of imagery.')
+        return self._scenes.named(images, argument, self.labels or self.test_labels)
 
     @cached_property
     def training_imagery(self) -> LabelledImagery:
@@ -170,6 +174,8 @@ class SceneDataModule(GeoDataModule):
             if at_resolution(imagery.mosaics, self.sources.resolution) != imagery.mosaics:
                 imagery = self.sources.imagery(scenes, self.labels)
         self._choose(patch_size=auto.patch_side(imagery.labels.object_size))
+        if not self._scenes.trained and (sides := list(filter(None, pixel_sides(imagery.mosaics)))):
+            self.sources.resolutions = [min(sides), max(sides)]
         return imagery
 
     @property
@@ -188,13 +194,13 @@ class SceneDataModule(GeoDataModule):
         vars(self).update({name: self.chosen[name] for name in LOADING if name in self.chosen})
 
     def follow(self, trained: DataProfile, stage: str | None) -> None:
-        """Take an ``auto`` resolution and patch size from a checkpoint, not from the labels.
+        """Read imagery as a checkpoint knows it, and take ``auto`` sizes from it.
 
         Args:
             trained: The data that the checkpoint was trained on.
             stage: The stage to set up again if that changes them.
         """
-        if self.sizes.follow(trained):
+        if any([self.sizes.follow(trained), self._scenes.follow(trained)]):
             self._choose()
             for name, member in vars(SceneDataModule).items():
                 if isinstance(member, cached_property):
@@ -303,6 +309,8 @@ class SceneDataModule(GeoDataModule):
             facts |= {'value_range': self.split.value_range, 'fingerprint': self.fingerprint}
             facts |= {'mean': self.mean.tolist(), 'std': self.std.tolist()}
             facts |= {'resolution': (area := mosaic.pixel_area) and area**0.5}
+            facts |= {'resolutions': self.sources.resolutions, 'dtype': str(mosaic.dtype)}
+            facts['scaled'] = self._scenes.scaled
             size = self.training_imagery.labels.object_size
             facts |= {'objects': size and size.objects, 'pixels': self.split.pixels}
             styles = self.training_imagery.labels.sample.styles()
@@ -342,9 +350,10 @@ class SceneDataModule(GeoDataModule):
             self.test_dataset, self.test_sampler = self._whole(self.test_imagery)
         if stage == 'predict':
             self.predict_dataset, self.predict_sampler = self._whole(self.predict_imagery)
-        for argument in ('predict_images', 'test_images') if stage == 'fit' else ():
+        for argument in OTHER_IMAGES if stage == 'fit' else ():
             if getattr(self, argument):  # Better refused now than after the training.
                 self.scenes(argument)
+                self._scenes.require_range(argument, self.profile(stage).level('`images`'))
         if self.trainer is not None and self.request is None:
             sizes = {'in_channels': len(self.split.mean), 'num_classes': len(self.legend.names)}
             self.trainer.callbacks.append(CheckStockTask(ignore_index=IGNORE, **sizes))  # type: ignore[attr-defined]
@@ -369,6 +378,7 @@ class SceneDataModule(GeoDataModule):
         sampler: Any = RandomPatches(
             imagery.mosaics, parts.training, *sizes, self.seed, self.augment
         )
+        sampler.by_region = imagery.keeps_recent
         self.train_sampler = sampler
         if self.validation_imagery is not None:
             self.val_dataset, self.val_sampler = self._whole(self.validation_imagery)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..sources.levels import Level
 from ..tuning import FEW_OBJECTS, MANY_OBJECTS
 
 
@@ -22,7 +23,10 @@ class DataProfile:
         std: What it then divides by.
         band_names: Each band's description, file name or colour.
         value_range: The lowest and the highest value in the sample that gave the statistics.
+        dtype: The imagery's type.
+        scaled: Whether the scale and offset that files declare are applied.
         resolution: A pixel's side on the ground, in metres.
+        resolutions: The least and the greatest, over all mosaics.
         patch_size: A training patch's height and width.
         pixels: The labelled ground that is trained on.
         objects: The number of given objects.
@@ -42,7 +46,10 @@ class DataProfile:
     std: list[float] | None = None
     band_names: list[str] | None = None
     value_range: list[float] | None = None
+    dtype: str | None = None
+    scaled: bool = False
     resolution: float | None = None
+    resolutions: list[float] | None = None
     patch_size: list[int] | None = None
     pixels: int | None = None
     objects: int | None = None
@@ -58,6 +65,12 @@ class DataProfile:
         """From 0 for many given objects to 1 for so few that a network can memorise them."""
         objects = np.log([self.objects or MANY_OBJECTS, FEW_OBJECTS, MANY_OBJECTS])
         return float(np.interp(objects[0], objects[1:], (1, 0)))
+
+    def level(self, name: str) -> Level | None:
+        """Describe the values of the files, if that is known; *name* is for messages."""
+        if not (self.raw and self.mean and self.std and self.value_range):
+            return None
+        return Level(name, self.dtype, self.mean, self.std, self.value_range)
 
     def state_dict(self) -> dict[str, Any]:
         """Return plain values for a checkpoint."""

@@ -3,26 +3,28 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from geopandas import GeoDataFrame
+from geopandas import GeoDataFrame, GeoSeries
 
 from ..errors import InputError, listing
-from ..files import find_rasters
 from ..review.removals import decide_removals
 from ..review.rounds import Series, find_series
 from ..review.verdicts import decide
 from ..sources import LabelSource, MaskLabels, Mosaic, PolygonIndex, make_mosaics
+from ..sources.finding.files import find_rasters
+from ..sources.finding.scenes import find_scenes
 from ..sources.labelled import REJECTED, LabelledImagery
 from ..sources.legend import CLASS_INDEX, Classes, Legend
-from ..sources.resampling import at_resolution
-from ..sources.scenes import Images, Scene, find_scenes
+from ..sources.resampling import at_resolution, within_resolutions
+from ..sources.scenes import Images, Nodata, Scene
+from ..sources.vectors.finding import is_vector
 from ..sources.vectors.labels import VectorLabels, read_polygons, require_overlap
-from ..sources.vectors.layer import Layer, is_vector, parse_crs
+from ..sources.vectors.layer import Layer, parse_crs
 from ..tuning import MARGIN_OBJECTS, MARGIN_PIXELS
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,8 @@ class SourceReader:
     Attributes:
         vectors: A template with the options for vector files; its path is set for each file.
         resolution: Metres a pixel, once it is known; None for the files' own grid.
+        resolutions: The finest and coarsest that a network knows. With no *resolution*, imagery
+            that is far from them is resampled.
         trained: The classes of the checkpoint that an export searches with. Its map may then
             lack some of them, or all objects.
     """
@@ -52,7 +56,9 @@ class SourceReader:
     area: str | None
     complete_areas: str | None
     reviews: Sequence[str]
+    nodata: Nodata = None
     resolution: float | None = None
+    resolutions: Sequence[float] | None = None
     trained: Legend | None = None
 
     def __post_init__(self) -> None:
@@ -67,23 +73,38 @@ class SourceReader:
         Args:
             images: A file, folder, glob or list. An inner list holds the bands of one scene.
             argument: The setting that named them, for messages.
-            labels: If a vector file, it lends its CRS to images that have a transform but no CRS.
+            labels: If vectors, they lend their CRS to images that have a transform but no CRS, and
+                their extent to a tile server.
         """
         crs = parse_crs(self.images_crs, 'images_crs') if self.images_crs else None
-        scenes = find_scenes(images, argument, self.bands, crs)
-        if is_vector(labels) and scenes[0].transform and scenes[0].crs is None:
+        places = partial(self._places, labels)
+        scenes = find_scenes(images, argument, self.bands, crs, self.nodata, places)
+        if scenes[0].transform and scenes[0].crs is None and labels and is_vector(labels):
             crs = self._layer(labels, 'labels').crs_in_use
             assert crs is not None
             log.info(f'{argument}: the files name no CRS; taking that of the labels, {crs.name}.')
             scenes = [replace(scene, crs=crs) for scene in scenes]
         return scenes
 
+    def _places(self, labels: Labels | None) -> GeoSeries | None:
+        """Return the shapes that say which part of a tile server is wanted."""
+        if self.area:
+            return Layer(str(self.area), 'area', crs=self.vectors.crs).polygons((), []).geometry
+        if labels and is_vector(labels):
+            return self._layer(labels, 'labels').polygons((), []).geometry
+        return None
+
     def mosaics(self, scenes: Sequence[Scene]) -> list[Mosaic]:
         """Join scenes into mosaics at the working resolution."""
+        if metres := self.resolution or (self.resolutions and self.resolutions[1]):
+            scenes = [scene.for_resolution(metres) for scene in scenes]
+        if self.resolution is None and self.resolutions:
+            return within_resolutions(make_mosaics(scenes), self.resolutions)
         return at_resolution(make_mosaics(scenes), self.resolution)
 
-    def _layer(self, path: object, argument: str) -> Layer:
-        return replace(self.vectors, path=str(path), argument=argument)
+    def _layer(self, where: Labels, argument: str) -> Layer:
+        path, *more = map(str, [where] if isinstance(where, str | Path) else where)
+        return replace(self.vectors, path=path, more=tuple(more), argument=argument)
 
     def labels(
         self,
@@ -97,22 +118,23 @@ class SourceReader:
         """Open vector labels or masks; call their ``use`` with a legend before reading.
 
         Args:
-            where: One vector file, or mask files, folders or globs.
+            where: Vector files or masks: files, folders or globs.
             argument: The setting that named them, for messages.
             mosaics: The imagery that they label.
             predict_only: Scenes that no mask is matched with by name.
             decided: The accepted and rejected objects of earlier rounds; only vector labels use it.
             removed: The given objects whose removal has been accepted.
         """
-        entries = [where] if isinstance(where, str | Path) else list(where)
-        if len(entries) == 1 and is_vector(entries[0]):
-            layer, background = self._layer(entries[0], argument), self.unlabelled == 'background'
+        if is_vector(where, argument):
+            layer, background = self._layer(where, argument), self.unlabelled == 'background'
             classes = self.classes, self.class_field, background
             return VectorLabels(layer, mosaics, *classes, decided, removed)
-        if any(map(is_vector, entries)):
-            raise InputError(f'{argument} takes one vector file. Merge {listing(entries)} first.')
-        paths = sorted({path for entry in entries for path in find_rasters(entry, argument)})
-        return MaskLabels(paths, mosaics, self.classes, argument, predict_only, removed)
+        if self.vectors.select and argument == 'labels':
+            raise InputError(f'`where` chooses vector features, but {where} holds masks.')
+        entries = [where] if isinstance(where, str | Path) else where
+        files = {own.path: own for entry in entries for own in find_rasters(entry, argument)}
+        masks = [files[path] for path in sorted(files)]
+        return MaskLabels(masks, mosaics, self.classes, argument, predict_only, removed)
 
     def imagery(
         self,

@@ -12,6 +12,9 @@ from .augmentation import Augment, Warp
 from .process import world_and_rank
 from .survey import LabelBlock
 
+#: The side of the regions by which patches may be ordered, in pixels.
+REGION = 3072
+
 
 class Patch(NamedTuple):
     """The index of a sample in a SceneDataset.
@@ -40,7 +43,14 @@ class _Sharded(DistributedSampler):
 
 
 class RandomPatches(_Sharded):
-    """Patches around random labelled pixels; they depend only on the seed, epoch and rank."""
+    """Patches around random labelled pixels; they depend only on the seed, epoch and rank.
+
+    Attributes:
+        by_region: Whether patches that lie near each other come at about the same time, so that
+            a cache serves most of them.
+    """
+
+    by_region = False
 
     def __init__(
         self,
@@ -66,7 +76,7 @@ class RandomPatches(_Sharded):
         super().__init__(length, seed)
         self.num_samples = -(-self.num_samples // batch_size) * batch_size
         self.mosaics, self.blocks, self.shape = mosaics, blocks, shape
-        self.warps = augment == 'full'
+        self.batch_size, self.warps = batch_size, augment == 'full'
         turns = augment == 'flips+turns' and shape[0] == shape[1]
         self.orientations = 8 if turns else 1 if augment == 'none' else 4
 
@@ -81,6 +91,10 @@ class RandomPatches(_Sharded):
 
     def __iter__(self) -> Iterator[Patch]:
         rng = np.random.default_rng([self.seed, self.epoch, self.rank])
+        patches = self._draw(rng)
+        return _by_region(list(patches), self.batch_size, rng) if self.by_region else patches
+
+    def _draw(self, rng: np.random.Generator) -> Iterator[Patch]:
         kinds = rng.choice(len(self.kinds), self.num_samples, p=self.kinds).tolist()
         height, width = self.shape
         for kind, draws in zip(kinds, rng.random((self.num_samples, 5)).tolist(), strict=True):
@@ -99,6 +113,14 @@ class RandomPatches(_Sharded):
             box = _on_imagery(self.mosaics[block.mosaic_index], box.grown(-slack), x, y)
             patch = Patch(block.mosaic_index, box.grown(slack), int(turn * self.orientations))
             yield patch._replace(warp=_random_warp(rng)) if self.warps else patch
+
+
+def _by_region(patches: list[Patch], batch_size: int, rng: np.random.Generator) -> Iterator[Patch]:
+    """Let each place in a batch go through regions of its own, so that a batch stays mixed."""
+    regions = [(p.mosaic_index, p.box.x0 // REGION, p.box.y0 // REGION) for p in patches]
+    turns = {region: rng.random() for region in dict.fromkeys(regions)}
+    order = sorted(range(len(patches)), key=lambda n: (turns[regions[n]], patches[n].box.y0))
+    return (patches[n] for n in np.reshape(order, (batch_size, -1)).T.ravel())
 
 
 def _random_warp(rng: np.random.Generator) -> Warp:

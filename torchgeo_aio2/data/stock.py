@@ -19,9 +19,10 @@ from torchgeo.datasets.utils import Sample
 from ..errors import InputError
 from ..review.inputs import ExportInputs
 from ..sources import Box, LabelledImagery, LabelSource, Mosaic, make_mosaics
+from ..sources.finding.scenes import find_scenes
 from ..sources.legend import IGNORE, UNMAPPED
 from ..sources.rasters import read_codes
-from ..sources.scenes import ImageSource, Scene, find_scenes
+from ..sources.scenes import ImageSource, Scene
 from .auto import as_shape
 from .profile import DataProfile
 
@@ -195,7 +196,7 @@ def _scenes(dataset: GeoDataset) -> Iterator[ImageSource]:
     if isinstance(dataset, ChesapeakeCVPR):
         for image, mask in dataset.index[list(dataset.layers)].to_numpy():
             (file,) = find_scenes(Path(dataset.root, image), 'root')
-            fields: dict = vars(file) | {'alpha_is_data': True}
+            fields: dict = vars(file) | {'alpha_is_data': True, 'collar': None}
             yield ChesapeakeScene(**fields, mask=Path(dataset.root, mask))
         return
     (across, down), bands = dataset.res, None

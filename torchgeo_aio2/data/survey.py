@@ -65,9 +65,7 @@ def survey(
     for index, mosaic in enumerate(imagery.mosaics):
         for box in mosaic.cells(size):
             mask, fixed = imagery.read_labels(index, box)
-            # Large imagery is not read just to find its nodata.
-            kept = imagery.keeps_images
-            valid = imagery.read_image(index, box)[1] if kept else mosaic.covered(box)
+            valid = imagery.valid(index, box)
             if holdout is not None:
                 valid &= holdout.rasterize(mosaic, box) == 0
             mask[~valid] = IGNORE

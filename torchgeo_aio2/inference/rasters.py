@@ -16,11 +16,10 @@ from geopandas import GeoDataFrame
 from ..files import atomic, numbered_name
 from ..models.networks import CLASSES
 from ..sources import CLASS_INDEX, IGNORE, UNMAPPED, LabelledImagery, Mosaic, PolygonIndex
-from ..sources.rasters import small_block_cache, with_sidecars
+from ..sources.headers import SOURCE_TAG
+from ..sources.opening import small_block_cache, with_sidecars
 from .windows import BLOCK, SlidingWindow
 
-#: The tag in which a raster records the imagery that it was made from.
-SOURCE_TAG = 'AIO2_SOURCE'
 DRAFT = {'tiled': True, 'sparse_ok': True, 'bigtiff': 'yes', 'compress': 'zstd', 'zstd_level': 1}
 COG = {'compress': 'deflate', 'level': 1, 'predictor': 'yes', 'bigtiff': 'if_safer'}
 COG |= {'num_threads': 'all_cpus'}
@@ -40,7 +39,9 @@ def stems(mosaics: Sequence[Mosaic]) -> list[str]:
 
 def _source(mosaic: Mosaic) -> str:
     """Return a digest of a mosaic's files, transform and extent."""
-    files = sorted(str(scene.path.resolve()) for scene in mosaic.scenes)
+    files = sorted(
+        scene.name if scene.remote else str(scene.path.resolve()) for scene in mosaic.scenes
+    )
     return blake2s(repr((files, mosaic.transform, mosaic.box)).encode(), digest_size=16).hexdigest()
 
 

@@ -14,13 +14,14 @@ from torchvision.models._api import WeightsEnum
 from ..data.profile import DataProfile
 from ..errors import InputError
 from ..files import local_path
+from ..sources.bands import known_band
 from .checkpoints import KEY, head_names, load_checkpoint
 from .networks import CLASSES, download_failed
 
 log = logging.getLogger(__name__)
 
 #: Sentinel-2's numbers for the bands that other imagery and weights name by colour.
-COLOURS = {'red': 'b4', 'green': 'b3', 'blue': 'b2', 'r': 'b4', 'g': 'b3', 'b': 'b2'}
+COLOURS = {'red': 'b4', 'green': 'b3', 'blue': 'b2'}
 
 
 def find_weights(weights: Any) -> WeightsEnum | Path | bool:
@@ -133,9 +134,8 @@ def _check_bands(weights: WeightsEnum, count: int, names: Sequence[str]) -> None
 
 def _band(name: str) -> str | None:
     """Reduce ``B04``, ``SR_B4``, ``scene_B4_10m`` and ``red`` to one name."""
-    name = COLOURS.get(name.casefold(), name.casefold())
-    match = re.search(r'(?<![a-z0-9])(?:b0*(\d+a?)|(vv|vh|hh|hv))(?![a-z0-9])', name)
-    return match and (match[1] or match[2])
+    band = known_band(name) or ''
+    return COLOURS.get(band) or (band if re.fullmatch(r'b\d+a?|[vh]{2}', band) else None)
 
 
 def _scaling(weights: WeightsEnum, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:

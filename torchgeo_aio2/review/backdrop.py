@@ -1,5 +1,6 @@
 """The imagery behind the polygons in QGIS, as GDAL virtual mosaics."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,15 @@ from typing import Any
 import numpy as np
 from affine import Affine
 
+from ..errors import redacted
 from ..files import portable_path
 from ..sources import Mosaic
+from ..sources.headers import bounds_in
+from ..sources.scenes import Band, Scene
 from .qgis import Imagery
 from .templates import render
+
+log = logging.getLogger(__name__)
 
 
 def write_mosaics(mosaics: Sequence[Mosaic], folder: Path, home: Path, stem: str) -> list[Imagery]:
@@ -22,6 +28,9 @@ def write_mosaics(mosaics: Sequence[Mosaic], folder: Path, home: Path, stem: str
         home: The folder in which they will end up, to which their paths are relative.
         stem: The start of their names, as in ``<stem>.imagery.vrt``.
     """
+    scenes: list[Any] = [scene for mosaic in mosaics for scene in mosaic.scenes if scene.remote]
+    if any(redacted(url := scene.bands[0].location) != url for scene in scenes):
+        log.warning('Review files keep no login or query of a URL. In QGIS, add the imagery anew.')
     families: dict[tuple, list[Mosaic]] = {}
     for mosaic in mosaics:
         t = mosaic.transform
@@ -47,13 +56,33 @@ def _vrt(mosaics: list[Mosaic], shown: int, home: Path) -> str:
     low, high = np.floor(corners[..., 0].min(0)), np.ceil(corners[..., 1].max(0))
     bands: list[list[dict]] = [[] for _ in range(shown)]
     for scene, ((x0, x1), (y0, y1)) in layout:
-        files = [(path, band) for path, numbers in scene.parts for band in numbers]
-        for sources, (path, band) in zip(bands, files, strict=False):
-            file = {'path': portable_path(path, home).as_posix(), 'band': band, 'scene': scene}
+        for sources, band in zip(bands, scene.bands, strict=False):
+            file = _source(scene, band, home)
             sources.append(file | {'x': x0 - low[0], 'y': y0 - low[1], 'size': (x1 - x0, y1 - y0)})
+
     size = (high - low).astype(int)
     transform = finest.transform @ Affine.translation(*low.tolist())
     return render('mosaic.vrt', size=size, crs=finest.crs, transform=transform, bands=bands)
+
+
+def _source(scene: Scene, band: Band, home: Path) -> dict[str, Any]:
+    """Say which file a band is in, and which window of it the scene shows."""
+    window, local = (*scene.origin, *scene.shape[::-1]), isinstance(band.location, Path)
+    if band.grid and band.grid.transform:
+        corners = np.reshape(bounds_in(scene, band.grid), (2, 2)).T
+        xy = np.sort(np.array(~band.grid.transform @ tuple(corners)))
+        window = (*xy[:, 0], *(xy[:, 1] - xy[:, 0]))
+    path = portable_path(Path(band.location), home).as_posix() if local else band.location
+    blank = scene.collar if scene.nodata is None else scene.nodata
+    return {
+        'path': path if local else redacted(str(path)),
+        'local': local,
+        'band': band,
+        'window': window,
+        'masked': not scene.alpha_is_data,
+        'nodata': None if blank == 'none' else blank,
+        'is_photo': not scene.transform and scene.path.suffix.lower() in ('.jpg', '.jpeg'),
+    }
 
 
 def _ranges(mosaics: list[Mosaic], shown: int) -> list[tuple[float, float]]:

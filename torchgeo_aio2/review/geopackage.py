@@ -14,7 +14,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from ..errors import InputError
 from ..files import existing
-from ..sources.vectors.gdal import write_geopackage_layer
+from ..sources.vectors.gdal import plain_path, write_geopackage_layer
 
 FORMAT_VERSION = 2
 VERDICTS = ('pending', 'accept', 'reject', 'unsure')
@@ -79,7 +79,7 @@ def write_corrections(
             'f_table_catalog': '',
             'f_table_schema': '',  # QGIS skips a row that has NULL here.
             'f_table_name': name,
-            'f_geometry_column': pyogrio.read_info(path, name)['geometry_name'],
+            'f_geometry_column': pyogrio.read_info(plain_path(path), name)['geometry_name'],
             'styleName': name,
             'styleQML': style,
             'styleSLD': '',
@@ -92,6 +92,10 @@ def write_corrections(
         for name, style in styles.items()
     ]
     write_geopackage_layer(pd.DataFrame(rows), path, 'layer_styles')
+
+
+def _file(path: str | Path) -> str:
+    return plain_path(existing(path, 'review file'))
 
 
 def read_table(path: str | Path, layer: str, **options: Any) -> GeoDataFrame:
@@ -107,7 +111,7 @@ def read_table(path: str | Path, layer: str, **options: Any) -> GeoDataFrame:
     """
     try:
         return pyogrio.read_dataframe(
-            existing(path, 'review file'), layer, fid_as_index=True, on_invalid='fix', **options
+            _file(path), layer, fid_as_index=True, on_invalid='fix', **options
         )
     except (DataSourceError, DataLayerError) as error:
         raise InputError(
@@ -130,7 +134,7 @@ def read_run(path: str | Path) -> dict[str, Any]:
 def last_changes(path: str | Path) -> dict[str, str]:
     """Read when each table of a review file was last written, in UTC."""
     query = "SELECT table_name, last_change || '' FROM gpkg_contents"  # As text, not as a date.
-    return dict(pyogrio.read_dataframe(existing(path, 'review file'), sql=query).to_numpy())
+    return dict(pyogrio.read_dataframe(_file(path), sql=query).to_numpy())
 
 
 def round_number(path: Path) -> int:

@@ -1,5 +1,6 @@
 """The repaired map: the given labels with the additions and removals that passed review."""
 
+import glob
 import logging
 from collections import Counter
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 from geopandas import GeoDataFrame
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from ..files import refuse_existing
 from ..sources.geometry import in_crs
 from ..sources.legend import key
@@ -107,7 +108,11 @@ def merge(
     else:
         values = field_values(new, values, tags or {}, layer, origin)
         moves = offsets.moves() if offsets and move_labels and not only_new else {}
-        added, left_out = in_crs(new.geometry, layer.crs_in_use), [*removed.index, *gone.index]
+        wrap = bool(new.crs and new.crs.is_geographic) and not layer.extent[2] > 180
+        added, left_out = (
+            in_crs(new.geometry, layer.crs_in_use, wrap),
+            [*removed.index, *gone.index],
+        )
         changes = Changes(left_out, added, values, origin, moves)
         (write_added if only_new else copy_layer)(layer, output, changes)
         report['moved onto the imagery'] = len(moves.keys() - set(left_out))
@@ -146,15 +151,24 @@ def _map_of(named: Round, moved: str | None) -> Layer:
         rows = named.run['inputs'].get('map_rows')
         where = "origin = 'given'" + f' AND fid <= {rows}' * (rows is not None)
         return Layer(str(named.path), 'review file', 'labels', needs_crs=False, where=where)
-    path = moved or next((place for place in named.places(source) if place.exists()), None)
+    files = [source, *named.run['inputs'].get('further_labels', ())]
+    path, *more = [moved] if moved else (_present(named, file) for file in files)
+    log.info(f'Merging into {listing([path, *more])}')
+    options = source['layer'], source['crs'], source.get('line_width')
+    part = {'select': source.get('where'), 'bbox': source.get('bbox') and tuple(source['bbox'])}
+    return Layer(path, '--labels', *options, more=tuple(more), **part)
+
+
+def _present(named: Round, source: dict[str, Any]) -> str:
+    places = named.places(source)
+    path = next((p for p in places if p.exists() or glob.glob(str(p), recursive=True)), None)
     if path is None:
         raise InputError(
             f'{source["path"]}, the map that {named.path} is about, is gone. Name it with '
             "--labels. If it is lost, save the review file's layer `labels`, which is the part "
             'near the imagery, as a file and name that.'
         )
-    log.info(f'Merging into {path}')
-    return Layer(str(path), '--labels', source['layer'], source['crs'], source.get('line_width'))
+    return str(path)
 
 
 def _taken(named: Round, decided: GeoDataFrame, min_score: float | None) -> GeoDataFrame:

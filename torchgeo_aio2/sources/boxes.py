@@ -1,6 +1,7 @@
 """Pixel windows."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rasterio.windows import Window
@@ -31,6 +32,15 @@ class Box(NamedTuple):
             shape: Height and width in pixels.
         """
         return cls(x, y, x + shape[1], y + shape[0])
+
+    @classmethod
+    def around(cls, bounds: Sequence[float]) -> 'Box':
+        """Make the smallest box that holds ``(x0, y0, x1, y1)``, up to rounding errors."""
+        low, high = (
+            (math.floor(v + 1e-4) for v in bounds[:2]),
+            (math.ceil(v - 1e-4) for v in bounds[2:]),
+        )
+        return cls(*low, *high)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import rasterio
@@ -10,12 +11,15 @@ import shapely
 from scipy import ndimage
 
 from ..errors import InputError
-from ..files import atomic, existing, find_rasters, refuse_existing
+from ..files import atomic, existing, refuse_existing
+from .finding.files import find_rasters
 from .geometry import groups, polygonize, touching, transformed
 from .legend import IGNORE, key
-from .rasters import NODATA, colour_code, colour_of, open_raster, palette, read_codes, with_sidecars
+from .opening import open_once, with_sidecars
+from .rasters import NODATA, colour_code, colour_of, palette, read_codes
 from .vectors.copying import copy_layer
-from .vectors.layer import Layer, is_vector
+from .vectors.finding import is_vector
+from .vectors.layer import Layer
 from .vectors.tables import Changes, flat
 
 
@@ -88,7 +92,8 @@ def _require_objects(count: int, labels: str) -> None:
 def _drop_from_masks(
     labels: str, output: Path, rate: float, seed: int, classes: Sequence[str], background: str
 ) -> tuple[int, int]:
-    paths = find_rasters(labels, 'labels')
+    headers = find_rasters(labels, 'labels')
+    paths = [header.path for header in headers]
     by_colour = any(colour_code(text) is not None for text in (*classes, background))
     fill = key(background)
     if not isinstance(fill, int):
@@ -108,9 +113,9 @@ def _drop_from_masks(
 
     # An object that runs over the border of adjoining files stays or goes as one.
     kinds, starts, outlines, owners, pixel = [], [0], [np.empty(0, object)], [np.empty(0, int)], 0.0
-    for path in paths:
-        ids, own_kinds = objects(path)
-        if not (transform := open_raster(path).transform).is_identity:
+    for header in headers:
+        ids, own_kinds = objects(header.path)
+        if transform := header.place.transform:
             ids[1:-1, 1:-1] = 0
             polygons, values = polygonize(ids)
             outlines.append(transformed(polygons, transform))
@@ -138,13 +143,13 @@ def _drop_from_masks(
 
 
 def _write_erased(path: Path, target: Path, erase: np.ndarray, fill: int, by_colour: bool) -> None:
-    raster = open_raster(path)
-    values, colours = raster.read(), palette(raster)
-    colormap = None if colours is None else raster.colormap(1)
+    with with_sidecars(), open_once(path) as raster:
+        values, colours, meta = raster.read(), palette(raster), raster.meta
+        colormap: Any = None if colours is None else raster.colormap(1)
     if colours is not None and by_colour:
         # A palette that lacks the background's colour gets it at a free index.
         index = [*np.flatnonzero(colours == fill), int(values.max()) + 1][0]
-        colormap, fill = raster.colormap(1) | {index: (*colour_of(fill), 255)}, index
+        colormap, fill = colormap | {index: (*colour_of(fill), 255)}, index
     for band, level in zip(values, colour_of(fill)[: 3 if len(values) > 2 else 1], strict=False):
         band[erase] = level
     is_png = target.suffix.lower() == '.png'
@@ -152,8 +157,8 @@ def _write_erased(path: Path, target: Path, erase: np.ndarray, fill: int, by_col
     if not is_png and target.suffix.lower() not in ('.tif', '.tiff'):
         target = target.with_suffix('.tif')
     target.parent.mkdir(parents=True, exist_ok=True)
-    place = {'transform': None} if raster.transform.is_identity else {}
-    with with_sidecars(), rasterio.open(target, 'w', **raster.meta | lossless | place) as copy:
+    place = {'transform': None} if meta['transform'].is_identity else {}
+    with with_sidecars(), rasterio.open(target, 'w', **meta | lossless | place) as copy:
         if colormap is not None:
             copy.write_colormap(1, colormap)
         copy.write(values)

@@ -181,24 +181,56 @@ def ground_area(polygons: GeoSeries) -> np.ndarray:
     return shapely.area(shapes)
 
 
-def in_crs(shapes: GeoSeries, crs: CRS | int | None) -> GeoSeries:
+def in_crs(shapes: GeoSeries, crs: CRS | int | None, wrap: bool = False) -> GeoSeries:
     """Reproject shapes, and split those that cross the antimeridian in a geographic CRS.
 
     Args:
         shapes: Returned unchanged if they have no CRS.
         crs: The target CRS or its EPSG code; None leaves the shapes unchanged.
+        wrap: Whether longitudes that are past 180° already are brought back too.
     """
-    if not shapes.crs or not crs or shapes.crs.equals(crs):
+    if not shapes.crs or not crs or (shapes.crs.equals(crs) and not wrap):
         return shapes
     result = shapes.to_crs(crs)
     if not result.crs.is_geographic:
         return result
     geometries = result.to_numpy().copy()
+    past = (np.abs(shapely.bounds(geometries)[:, ::2]) > 180).any(1)
+    geometries[past] = shapely.transform(
+        geometries[past], lambda x, *yz: ((x + 180) % 360 - 180, *yz), None, interleaved=False
+    )
     across, whole = _across_antimeridian(geometries, 360)
     for at, shape in zip(across, shapely.make_valid(whole), strict=True):
         west, east = (shapely.clip_by_rect(shape, x, -90, x + 180, 90) for x in (0, 180))
         geometries[at] = shapely.union(west, shapely.affinity.translate(east, -360))
     return GeoSeries(geometries, result.index, result.crs)
+
+
+def beside[T: (GeoSeries, GeoDataFrame)](shapes: T, longitudes: np.ndarray) -> T:
+    """Add or subtract 360° where that brings shapes in degrees nearer to a place around 180°.
+
+    Args:
+        shapes: Returned unchanged unless their CRS is geographic.
+        longitudes: The place's western and eastern bounds.
+    """
+    west, east = longitudes
+    if not (shapes.crs and shapes.crs.is_geographic and near_antimeridian(west, east)):
+        return shapes
+
+    def nearest(xy: np.ndarray) -> np.ndarray:
+        xy[:, 0] += 360 * np.round(((west + east) / 2 - xy[:, 0]) / 360)
+        return xy
+
+    before = shapes.geometry.to_numpy()
+    after = shapely.transform(before, nearest, include_z=None)
+    torn = np.diff(shapely.bounds(after)[:, ::2])[:, 0] > 180  # On the far side of the globe.
+    moved = GeoSeries(np.where(torn, before, after), shapes.index, shapes.crs)
+    return shapes.set_geometry(moved) if isinstance(shapes, GeoDataFrame) else moved
+
+
+def near_antimeridian(west: float, east: float) -> bool:
+    """Say whether longitudes come near 180°, or lie beyond it, without going around the globe."""
+    return max(-west, east) > 175 and east - west < 180
 
 
 def _across_antimeridian(shapes: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:

@@ -6,10 +6,12 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 from geopandas import GeoDataFrame
 
 from .boxes import Box
-from .geometry import polygonize
+from .cache import CELL, CellCache
+from .geometry import polygonize, transformed
 from .legend import IGNORE, UNMAPPED, Legend
 from .mosaics import Mosaic
 from .offsets import Offsets
@@ -21,6 +23,8 @@ from .warping import MaskWarp
 REJECTED = UNMAPPED
 #: Imagery, and labels, stay in memory once read if all of them fit in this many bytes.
 CACHE_BYTES = 400 << 20
+#: Opening a file of up to this many pixels costs as much as reading it, so those are cached too.
+SMALL_FILE = 1 << 20
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -131,6 +135,8 @@ class LabelledImagery:
         verdicts: Accepted additions with their class, and rejected ones.
         clip_to_area: Whether even labelled pixels count as unmapped outside *area*.
         single_pass: Whether each pixel is read once, so that caching gains nothing.
+        keeps_images: Whether all of the imagery stays in memory once it is read.
+        keeps_recent: Whether, for lack of room, only what was read last does.
         moved: The labels as they are read: *labels* itself, or where offsets put them.
     """
 
@@ -141,19 +147,40 @@ class LabelledImagery:
     verdicts: PolygonIndex | None = None
     clip_to_area: bool = False
     single_pass: bool = False
-    _caches: dict[tuple[object, int], '_Cells'] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.moved = self.labels
         self.pixels = sum(box.area for mosaic in self.mosaics for box in mosaic.boxes)
         depth = max(mosaic.count * mosaic.dtype.itemsize for mosaic in self.mosaics)
+        cells = [mosaic.cells(CELL) for mosaic in self.mosaics]
         # Counted in whole cells, as they are cached: small images take more than their pixels.
-        kept = sum(len(mosaic.cells(_Cells.SIZE)) for mosaic in self.mosaics) * _Cells.SIZE**2
-        self.keeps_images = not self.single_pass and kept * (depth + 1) <= CACHE_BYTES
+        kept = sum(map(len, cells)) * CELL**2
         self.keeps_labels = not self.single_pass and kept * 5 <= CACHE_BYTES
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {'_caches': {}}  # Spawned workers read for themselves.
+        remote = any(mosaic.remote for mosaic in self.mosaics)
+        self._fetched = self._within_area() if remote and self.clip_to_area else None
+        kept = kept if self._fetched is None else len(self._fetched) * CELL**2
+        self.keeps_images = not self.single_pass and kept * (depth + 1) <= CACHE_BYTES
+        small_files = self.pixels <= SMALL_FILE * sum(len(m.scenes) for m in self.mosaics)
+        self.keeps_recent = (remote or small_files) and not (self.single_pass or self.keeps_images)
+        self._images = CellCache(max(1, CACHE_BYTES // ((depth + 1) * CELL**2)), remote)
+        self._labels = CellCache()
+
+    def _within_area(self) -> dict[tuple[int, Box], Box]:
+        """Return the part of each cell that `area` reaches into; no other imagery is fetched."""
+        assert self.area is not None
+        parts = {}
+        for index, mosaic in enumerate(self.mosaics):
+            polygons = transformed(self.area.near(mosaic, mosaic.box)[0], ~mosaic.transform)
+            for polygon in shapely.get_parts(polygons):
+                for cell in (Box.around(polygon.bounds) & mosaic.box).cells(CELL):
+                    if part := shapely.clip_by_rect(polygon, *cell):
+                        box = Box.around(part.bounds)
+                        corners = np.array([box, parts.get((index, cell), box)])
+                        parts[index, cell] = Box(
+                            *corners.min(0)[:2].tolist(), *corners.max(0)[2:].tolist()
+                        )
+        return parts
 
     def for_export(self) -> 'LabelledImagery':
         """Return an uncached copy that shows every label, inside *area* or not."""
@@ -164,7 +191,7 @@ class LabelledImagery:
         moved = self.labels.moved(offsets) if offsets and offsets.any() else self.labels
         if moved is not self.moved:
             self.moved = moved
-            self._caches = {k: v for k, v in self._caches.items() if k[0] not in ('labels', 'ids')}
+            self._labels = CellCache()
 
     def read(self, index: int, box: Box) -> Pixels:
         """Read the imagery and labels of a window.
@@ -182,8 +209,40 @@ class LabelledImagery:
             index: The mosaic's position in ``mosaics``.
             box: The window in that mosaic's pixels.
         """
-        read = self.mosaics[index].read
-        return self._cells('image', index, read)(box) if self.keeps_images else read(box)
+        mosaic = self.mosaics[index]
+
+        def read(cell: Box) -> Pair:
+            part = cell if self._fetched is None else self._fetched.get((index, cell))
+            if part == cell:
+                return mosaic.read(cell)
+            image, valid = (
+                np.zeros((mosaic.count, *cell.shape), mosaic.dtype),
+                np.zeros(cell.shape, bool),
+            )
+            if part:
+                image[part.within(cell)], valid[part.within(cell)] = mosaic.read(part)
+            return image, valid
+
+        cached = self.keeps_images or self.keeps_recent
+        return self._images.read(index, read, box, mosaic.box) if cached else mosaic.read(box)
+
+    def valid(self, index: int, box: Box) -> np.ndarray:
+        """Mark where there is imagery; large imagery is not read just to find its nodata.
+
+        Args:
+            index: The mosaic's position in ``mosaics``.
+            box: The window in that mosaic's pixels.
+        """
+        fetched = self._fetched is None or any((index, c) in self._fetched for c in box.cells(CELL))
+        if self.keeps_images and fetched:
+            return self.read_image(index, box)[1]
+        return self.mosaics[index].covered(box)
+
+    def _cached(self, kind: object, index: int, read: Callable[[Box], Any], box: Box) -> Any:
+        whole = self.mosaics[index].box
+        return (
+            self._labels.read((kind, index), read, box, whole) if self.keeps_labels else read(box)
+        )
 
     def read_labels(self, index: int, box: Box) -> Pair:
         """Read a window's ``mask`` and ``fixed``, as in :class:`Pixels`.
@@ -192,8 +251,7 @@ class LabelledImagery:
             index: The mosaic's position in ``mosaics``.
             box: The window in that mosaic's pixels.
         """
-        read = partial(self._compose, self.mosaics[index])
-        return self._cells('labels', index, read)(box) if self.keeps_labels else read(box)
+        return self._cached('labels', index, partial(self._compose, self.mosaics[index]), box)
 
     def read_ids(self, index: int, box: Box) -> np.ndarray:
         """Read int16 ``(H, W)`` numbers that differ between polygons of the labels or verdicts.
@@ -210,7 +268,7 @@ class LabelledImagery:
                 ids = np.where(ids < 0, -2 - reviewed, ids)
             return (ids.astype(np.int16),)
 
-        return (self._cells('ids', index, read) if self.keeps_labels else read)(box)[0]
+        return self._cached('ids', index, read, box)[0]
 
     def read_cover(self, polygons: PolygonIndex, index: int, box: Box) -> np.ndarray:
         """Mark the pixels of a window that some polygons cover, as bool ``(H, W)``.
@@ -224,10 +282,7 @@ class LabelledImagery:
         def read(part: Box) -> tuple[np.ndarray]:
             return (polygons.rasterize(self.mosaics[index], part) != 0,)
 
-        return (self._cells(polygons, index, read) if self.keeps_labels else read)(box)[0]
-
-    def _cells(self, kind: object, index: int, read: Callable[[Box], tuple]) -> '_Cells':
-        return self._caches.setdefault((kind, index), _Cells(read, self.mosaics[index].box))
+        return self._cached(polygons, index, read, box)[0]
 
     def _compose(self, mosaic: Mosaic, box: Box) -> Pair:
         mask, fixed = self.moved.read(mosaic, box), np.zeros(box.shape, bool)
@@ -246,25 +301,3 @@ class LabelledImagery:
             if self.labels.background or len(self.labels.legend.names) == 2:  # 0 is background.
                 mask[(verdict == REJECTED) & (mask == UNMAPPED)] = 0
         return mask, fixed
-
-
-class _Cells:
-    """A cache of a window reader's results, in square cells."""
-
-    SIZE = 256
-
-    def __init__(self, read: Callable[[Box], tuple], whole: Box) -> None:
-        self.read, self.whole = read, whole
-        self.cells: dict[Box, tuple] = {}
-
-    def __call__(self, box: Box) -> tuple:
-        out: list[np.ndarray] = []
-        for cell in box.cells(self.SIZE):
-            part = cell & box
-            arrays = self.cells.get(cell) or self.read(cell)
-            if (cell & self.whole).area:
-                self.cells[cell] = arrays
-            out = out or [np.empty((*a.shape[:-2], *box.shape), a.dtype) for a in arrays]
-            for target, array in zip(out, arrays, strict=True):
-                target[part.within(box)] = array[part.within(cell)]
-        return tuple(out)

@@ -1,8 +1,8 @@
 """Raster labels: matching masks to images, and reading them on the image's pixel grid."""
 
 import logging
-import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,24 +13,25 @@ from geopandas import GeoDataFrame
 from rasterio.warp import reproject, transform
 
 from ..errors import InputError, listing
-from ..files import shared_tail
 from .boxes import Box
 from .geometry import polygonize, transformed
+from .headers import Georeference, RasterHeader
 from .labelled import LabelSource
 from .legend import IGNORE, UNMAPPED, Classes, Key, Legend, key, mask_legend
 from .mosaics import Mosaic, footprints
+from .opening import read_raster
+from .pairing import pair_masks, single_mosaic
 from .polygons import PolygonIndex, concat_polygons
-from .rasters import COLOUR, NODATA, colour_code, open_raster, palette, read_codes, runs
-from .scenes import Georeference, Images, ImageSource
+from .rasters import COLOUR, NODATA, colour_code, palette, read_codes, runs
+from .scenes import PLANE, Images, ImageSource
 from .sizes import ObjectSample
 
 log = logging.getLogger(__name__)
 
 #: The code of pixels that no mask covers.
 UNCOVERED = np.iinfo(np.int32).min
-ROLE = r'(masks?|labels?|lbl|gt|seg|m|ann|target|images?|img|sat|rgb)'
-#: Stands in for the CRS when neither raster has one; GDAL then only scales and shifts.
-PLANE = 'LOCAL_CS["plane"]'
+#: Masks of one place are different ones if this share of their objects' pixels, and more, differ.
+DISAGREEMENT, LEAST_DIFFERENCE = 0.1, 16
 #: The objects' size is taken from at most this many squares of the masks.
 SIZE_SQUARES = 16
 
@@ -40,7 +41,7 @@ class MaskLabels(LabelSource):
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        files: Sequence[RasterHeader],
         mosaics: Sequence[Mosaic],
         classes: Classes | None,
         argument: str,
@@ -50,7 +51,7 @@ class MaskLabels(LabelSource):
         """Match masks with images: by location if both are georeferenced, else by file name.
 
         Args:
-            paths: The mask files.
+            files: The mask files.
             mosaics: The imagery to match them with.
             classes: The user's `classes` setting, a list or a map.
             argument: The setting that named the masks, for messages.
@@ -62,47 +63,40 @@ class MaskLabels(LabelSource):
         listed = list(classes or ())
         self.keep = frozenset(key(value) for value in listed)
         self.by_colour = any(colour_code(value) is not None for value in listed)
-        self.places = places = {path: Georeference.of(path, mosaics[0].crs) for path in paths}
+        self.places = {file.path: file.place for file in files}
+        for path, place in self.places.items():
+            if place.transform and not place.crs:
+                self.places[path] = replace(place, crs=mosaics[0].crs)
         scenes = [scene for mosaic in mosaics for scene in mosaic.scenes]
-        if images := {scene.path for scene in scenes} & set(paths):
+        if images := {scene.path for scene in scenes} & self.places.keys():
             raise InputError(
                 f'{min(images)} is among both the images and the {argument}. Name each with its '
                 'own folder or glob.'
             )
-        stems: dict[str, list[Path]] = {}
-        for path in paths:
-            stems.setdefault(_stem(path), []).append(path)
-        by_place = _match_by_place(places, mosaics) if mosaics[0].georeferenced else {}
-        self.matches: dict[Path, list[Path]] = {}
-        for scene in scenes:
-            namesakes = [] if scene in predict_only else stems.get(_stem(scene.path), [])
-            near = by_place.get(scene.path, [])
-            by_name = [p for p in namesakes if not (scene.transform and places[p].transform)]
-            # Where masks of several dates overlap, the one with the image's name goes on top.
-            found = sorted(near, key=lambda p: p in namesakes) or self._namesake(scene, by_name)
-            self.matches[scene.path] = found
+        self.matches, rivals = pair_masks(self.places, mosaics, predict_only, argument)
+        for pair, (mosaic, box) in rivals.items():
+            self._require_agreement(*pair, mosaic, box)
         self.unmatched = [path for path, found in self.matches.items() if not found]
 
-    def _namesake(self, scene: ImageSource, masks: list[Path]) -> list[Path]:
-        if not masks:
-            return []
-
-        def likeness(mask: Path) -> tuple[int, bool]:
-            a, b = mask.parent, scene.path.parent
-            return shared_tail(a, b) + len({*a.parts} & {*b.parts}), mask.stem == scene.path.stem
-
-        best = [mask for mask in masks if likeness(mask) == max(map(likeness, masks))]
-        if len(best) > 1:
+    def _require_agreement(self, a: Path, b: Path, mosaic: Mosaic, box: Box) -> None:
+        """Refuse two masks of a scene that differ, since nothing says which of them is meant."""
+        outlines = [(m, m.outlines([m.box])) for m in (self._mosaic(a), self._mosaic(b))]
+        shared = shapely.intersection_all(concat_polygons(outlines, mosaic).geometry)
+        region = Box(*map(round, transformed(shared, ~mosaic.transform).bounds)) & box
+        tiles, counts = list(region.tiles((1024, 1024))), np.zeros(2)
+        for tile in tiles[:: -(-len(tiles) // SIZE_SQUARES) or 1]:
+            one, other = (self._warp(path, mosaic, box, tile & region) for path in (a, b))
+            both = (one >= 0) & (other >= 0)
+            counts += np.count_nonzero(both & (one != other)), np.count_nonzero(both & (one > 0))
+        if counts[0] > DISAGREEMENT * counts[1] + LEAST_DIFFERENCE:
             raise InputError(
-                f'{self.argument}: {scene.path} matches the masks {listing(best)}. Keep one.'
+                f'{self.argument}: the masks {a} and {b} overlap and disagree. For several dates, '
+                'give each mask the name or folder of its image. For several classes, combine '
+                'them in one mask, with a value for each class.'
             )
-        (height, width), own = self.places[best[0]].shape, scene.shape
-        if abs(height / width / (own[0] / own[1]) - 1) > 0.02:
-            raise InputError(
-                f'{self.argument}: {best[0]} is {width}×{height} px, but its image {scene.path} '
-                f'is {own[1]}×{own[0]}. Without a georeference they must show the same ground.'
-            )
-        return best
+
+    def _mosaic(self, path: Path) -> Mosaic:
+        return single_mosaic(path, self.places[path])
 
     def files(self) -> dict[str, list[dict]]:
         return {'masks': [{'path': path} for path in self.places]}
@@ -110,8 +104,14 @@ class MaskLabels(LabelSource):
     def require_any(self, where: Images) -> None:
         """Raise if no image has a mask, and warn of those that have none."""
         if len(self.unmatched) == len(self.matches):
-            path, place = next(iter(self.places.items()))
-            mask = _own_mosaic(path, place)
+            path = next(iter(self.places))
+            mask = self._mosaic(path)
+            if not (mask.georeferenced and self.mosaics[0].georeferenced):
+                raise InputError(
+                    f'{self.argument}: no mask in {where} matches an image. With no georeference, '
+                    f'a mask needs the same name as its image, such as {self.unmatched[0].stem}'
+                    f'{path.suffix} for {self.unmatched[0]}. Rename them.'
+                )
             both = (footprints([mosaic])[0] for mosaic in (mask, self.mosaics[0]))
             spans = [outline.total_bounds.round(6).tolist() for outline in both]
             raise InputError(
@@ -125,11 +125,15 @@ class MaskLabels(LabelSource):
     def found(self) -> Mapping[int, Path]:
         """Each code that occurs on the imagery, with a file in which it does."""
         if not self.classes:  # Indices mean nothing where palettes differ.
-            palettes = {bytes(p) for m in self.places if (p := palette(open_raster(m))) is not None}
+            palettes = {bytes(p) for m in self.places if (p := read_raster(m, palette)) is not None}
             self.by_colour = len(palettes) > 1
         found = self._scan()
         if not self.by_colour and not self.classes and max(found, default=0) >= COLOUR:
             self.by_colour = True
+            found = self._scan()
+        named = all(not isinstance(key(value), int) for value in self.classes or ())
+        if named and len(found) == 2 and NODATA in found and max(found) > 0:
+            self.keep |= {0}  # GIS programs declare the background of a rasterized layer so.
             found = self._scan()
         return found
 
@@ -146,7 +150,22 @@ class MaskLabels(LabelSource):
 
     def own_legend(self) -> Legend:
         """Build a legend from the codes in these masks and the `classes` setting."""
+        self._refuse_lossy()
         return mask_legend(self.found, self.classes)
+
+    def _refuse_lossy(self) -> None:
+        listed = isinstance(self.classes, Mapping) and self.found.keys() <= {*self.keep, NODATA}
+        for path in (
+            dict.fromkeys(self.found.values()) if len(self.found) > 2 and not listed else ()
+        ):
+            if read_raster(
+                path, lambda r: r.driver == 'JPEG' or r.profile.get('compress') == 'jpeg'
+            ):
+                raise InputError(
+                    f'{self.argument}: {path} is a JPEG, whose lossy compression has blurred its '
+                    'classes. Save masks as PNG. For black and white ones: '
+                    'gdal_calc -A mask.jpg --calc "A>127" --outfile mask.tif'
+                )
 
     def values(self) -> set[Key]:
         """Return the codes that stand for classes."""
@@ -154,6 +173,7 @@ class MaskLabels(LabelSource):
 
     def use(self, legend: Legend) -> None:
         """Read with this legend from now on, refusing codes that it lacks."""
+        self._refuse_lossy()
         self.legend = legend.for_masks(self.found, self.classes)
 
     @cached_property
@@ -167,7 +187,7 @@ class MaskLabels(LabelSource):
             scale = Affine.scale(((mosaic.pixel_area or 1) / unit) ** 0.5)
             polygons.append(transformed(shapes, scale @ mosaic.undistorted))
             classes.append(values)
-        share, own = len(sample) / len(squares), _own_mosaic(*next(iter(self.places.items())))
+        share, own = len(sample) / len(squares), self._mosaic(next(iter(self.places)))
         step = max(1, (own.pixel_area or 0) / unit) ** 0.5
         return ObjectSample(np.concatenate(polygons), np.concatenate(classes), share, step)
 
@@ -218,32 +238,3 @@ class MaskLabels(LabelSource):
             frames = {'src_crs': crs[1], 'dst_crs': crs[0], 'dst_transform': target}
             reproject(source, codes, corner, init_dest_nodata=False, tolerance=0, **frames)
         return codes
-
-
-def _own_mosaic(path: Path, place: Georeference) -> Mosaic:
-    source = ImageSource(place.crs, place.transform, place.shape, str(path), np.dtype('u1'), ())
-    return Mosaic([(source, (0, 0))])
-
-
-def _stem(path: Path) -> str:
-    return re.sub(rf'^{ROLE}[_.-]|[_.-]{ROLE}$', '', path.stem.casefold())
-
-
-def _match_by_place(
-    places: Mapping[Path, Georeference], mosaics: Sequence[Mosaic]
-) -> dict[Path, list[Path]]:
-    georeferenced = [path for path, place in places.items() if place.transform is not None]
-    if not georeferenced:
-        return {}
-    masks = [_own_mosaic(p, places[p]) for p in georeferenced]
-    outlines = concat_polygons([(m, m.outlines([m.box])) for m in masks], mosaics[0]).geometry
-    # Shrunk, so that a neighbour's mask does not match by its edge.
-    inner = [(m, m.outlines([box.grown(-0.4) for box in m.boxes])) for m in mosaics]  # type: ignore[arg-type]
-    pairs = shapely.STRtree(outlines).query(
-        concat_polygons(inner, mosaics[0]).geometry, 'intersects'
-    )
-    scenes = [scene for mosaic in mosaics for scene in mosaic.scenes]
-    matches: dict[Path, list[Path]] = {}
-    for scene, mask in sorted(pairs.T.tolist()):
-        matches.setdefault(scenes[scene].path, []).append(georeferenced[mask])
-    return matches

@@ -11,8 +11,9 @@ from geopandas import GeoSeries
 from pyproj import CRS
 
 from .boxes import Box
-from .geometry import ground_area, touching, transformed
-from .rasters import small_block_cache
+from .geometry import ground_area, near_antimeridian, touching, transformed
+from .headers import Georeference, footprint
+from .opening import small_block_cache
 from .scenes import PIXEL_SPACE, ImageSource
 
 #: How far, in pixels, a tile's corner may lie off the pixel grid. Web tiles in degrees drift.
@@ -48,12 +49,21 @@ class Mosaic:
         self.dtype = np.result_type(*{scene.dtype for scene in self.scenes})
         place = self.scenes[0]
         self.crs: CRS | None = place.crs
-        self.georeferenced = place.transform is not None
+        self.georeferenced, self.remote = place.transform is not None, place.remote
 
     @cached_property
     def coordinate_space(self) -> str:
         """A key for its coordinates: the CRS's WKT or, with no georeference, the image's name."""
-        return (self.crs.to_wkt() if self.crs else '') if self.georeferenced else self.name
+        if not self.georeferenced:
+            return self.name
+        # One place is at 181° for imagery to the west of it, and at -179° for that to the east.
+        wraps = self._in_degrees and near_antimeridian(*self.longitudes)
+        return (self.crs.to_wkt() if self.crs else '') + str(self.longitudes[0] > 0) * bool(wraps)
+
+    @cached_property
+    def longitudes(self) -> np.ndarray:
+        """Its least and greatest x, which are longitudes if its CRS is geographic."""
+        return footprint(Georeference(self.crs, self.transform, self.box.shape))[::2]
 
     @property
     def pixel_size(self) -> float:

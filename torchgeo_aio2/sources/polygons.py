@@ -9,7 +9,7 @@ import shapely
 from geopandas import GeoDataFrame, GeoSeries
 
 from .boxes import Box
-from .geometry import clipped, rasterize, transformed
+from .geometry import beside, clipped, rasterize, transformed
 from .mosaics import Mosaic
 from .overlap import same_image
 
@@ -22,7 +22,7 @@ def to_mosaic_crs(shapes: GeoSeries | GeoDataFrame, mosaic: Mosaic) -> GeoSeries
         mosaic: If it has no CRS, the shapes keep theirs.
     """
     if shapes.crs and mosaic.crs:
-        return shapes.to_crs(mosaic.crs)
+        return beside(shapes.to_crs(mosaic.crs), mosaic.longitudes)
     return shapes.set_crs(mosaic.crs or shapes.crs)
 
 

@@ -1,79 +1,20 @@
-"""Opening rasters, and reading a mask's values or colours as one integer code per pixel."""
+"""Reading a mask's values or colours as one integer code per pixel, and showing imagery."""
 
-import atexit
-import os
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.env import get_gdal_config, set_gdal_config
-from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from rasterio.windows import Window
 
 from ..errors import InputError
+from .opening import read_raster, small_block_cache
 
 #: A colour's code is this plus 0xRRGGBB. A grey's code is its level, as in a one-band mask.
 COLOUR = 1 << 24
 #: The code of a pixel that its file marks as nodata.
 NODATA = -1
-
-
-@contextmanager
-def small_block_cache() -> Iterator[None]:
-    """Limit GDAL's cache meanwhile: each worker would fill its default, 5% of the memory."""
-    before = get_gdal_config('GDAL_CACHEMAX')
-    set_gdal_config('GDAL_CACHEMAX', before if 'GDAL_CACHEMAX' in os.environ else 256 << 20)
-    try:
-        yield
-    finally:
-        set_gdal_config('GDAL_CACHEMAX', before)
-
-
-def open_raster(path: Path) -> rasterio.DatasetReader:
-    """Open a raster, or reuse this process's handle if the file has not changed since."""
-    try:
-        status = os.stat(path) if os.path.exists(path) else None  # GDAL opens more than files.
-        return _open(path, os.getpid(), status and (status.st_mtime_ns, status.st_size))
-    except OSError as error:
-        raise unreadable(path, error) from error
-
-
-@contextmanager
-def with_sidecars() -> Iterator[None]:
-    """Let GDAL see sidecar files, which `torchgeo` hides; silence NotGeoreferencedWarning."""
-    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN='TRUE'), warnings.catch_warnings():
-        warnings.simplefilter('ignore', NotGeoreferencedWarning)
-        yield
-
-
-@lru_cache(maxsize=128)
-def _open(path: Path, *_: object) -> rasterio.DatasetReader:
-    with with_sidecars():
-        raster = rasterio.open(path)
-        raster.mask_flag_enums  # noqa: B018 - GDAL seeks a .msk file when first asked.
-    return raster
-
-
-atexit.register(_open.cache_clear)  # Closing later, in Python's shutdown, prints errors.
-
-
-def unreadable(path: Path, error: OSError) -> InputError:
-    """Build the error to raise for a damaged raster.
-
-    Args:
-        path: The file to name in the message.
-        error: What rasterio raised; the message quotes its cause, if it has one.
-    """
-    return InputError(
-        f'{path} cannot be read; it may be truncated or damaged ({error.__cause__ or error}). '
-        'Replace it, or leave it out.'
-    )
 
 
 def palette(raster: rasterio.DatasetReader) -> np.ndarray | None:
@@ -95,18 +36,21 @@ def read_codes(
         by_colour: Whether a palette's colours count, rather than its indices.
         keep: Values that count even if the file declares them as nodata.
     """
-    raster = open_raster(path)
+    return read_raster(path, lambda raster: _codes(raster, window, by_colour, keep))
+
+
+def _codes(
+    raster: rasterio.DatasetReader, window: Window | None, by_colour: bool, keep: frozenset
+) -> np.ndarray:
+    path = raster.name
     bands = [i for i, kind in enumerate(raster.colorinterp, 1) if kind != ColorInterp.alpha]
     if len(bands) not in (1, 3):
         raise InputError(f'{path} has {len(bands)} bands, but a mask has one, or three colours.')
-    try:
-        values = raster.read(bands, window=window)
-        flags = raster.mask_flag_enums[0]
-        kept = MaskFlags.nodata in flags and raster.nodata in keep
-        masked = MaskFlags.all_valid not in flags and not kept
-        absent = ~raster.read_masks(bands, window=window).any(0) if masked else None
-    except RasterioIOError as error:
-        raise unreadable(path, error) from error
+    values, flags = raster.read(bands, window=window), raster.mask_flag_enums[0]
+    kept = MaskFlags.nodata in flags and raster.nodata in keep
+    masked = MaskFlags.all_valid not in flags and not kept
+    absent = ~raster.read_masks(bands, window=window).any(0) if masked else None
+
     if values.dtype.kind == 'f':
         values = np.where(np.isfinite(values) & (absent is None or ~absent), values, NODATA)
         if (fractions := values[values != np.round(values)]).size:

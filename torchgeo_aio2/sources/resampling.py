@@ -1,5 +1,6 @@
 """Mosaics at a working resolution other than that of their files."""
 
+import logging
 import math
 from collections.abc import Sequence
 
@@ -11,6 +12,10 @@ from ..errors import InputError
 from .boxes import Box
 from .mosaics import Mosaic
 
+log = logging.getLogger(__name__)
+
+#: A network copes with pixels that are this many times finer or coarser than those of training.
+SLACK = 1.2
 #: A factor this close to a whole number is taken as it, so a rounded resolution blurs nothing.
 SNAP = 0.03
 #: The bounds on a working pixel's side, in pixels of the files.
@@ -71,6 +76,30 @@ def at_resolution(mosaics: Sequence[Mosaic], resolution: float | None) -> list[M
         resolution: A pixel's side on the ground in metres, or None to leave them as they are.
     """
     return [mosaic if resolution is None else _resampled(mosaic, resolution) for mosaic in mosaics]
+
+
+def pixel_sides(mosaics: Sequence[Mosaic]) -> list[float | None]:
+    """Return each mosaic's metres a pixel, measured once for all of one CRS and pixel size."""
+    kinds = [(id(mosaic.crs), round(math.log(mosaic.pixel_size), 2)) for mosaic in mosaics]
+    areas = {kind: m.pixel_area for kind, m in dict(zip(kinds, mosaics, strict=True)).items()}
+    return [(area := areas[kind]) and area**0.5 for kind in kinds]
+
+
+def within_resolutions(mosaics: Sequence[Mosaic], known: Sequence[float]) -> list[Mosaic]:
+    """Resample the mosaics whose pixels are far finer or coarser than a network knows.
+
+    Args:
+        mosaics: Imagery on its files' own grid. Any with no CRS is left as it is.
+        known: The least and the most metres a pixel that it was trained on.
+    """
+    result, changed = list(mosaics), []
+    for n, side in enumerate(pixel_sides(mosaics)):
+        if side and not known[0] / SLACK <= side <= known[1] * SLACK:
+            changed.append((mosaics[n].name, side, float(np.clip(side, *known))))
+            result[n] = _resampled(mosaics[n], changed[-1][2])
+    for name, side, wanted in changed[:1]:
+        log.info(f'{name} is resampled from {side:.3g} to the {wanted:.3g} m a pixel of training.')
+    return result
 
 
 def _resampled(mosaic: Mosaic, resolution: float) -> Mosaic:

@@ -12,6 +12,7 @@ from ..files import existing
 from .legend import Legend, key
 
 TAG_HEADING = re.compile(r'(tags?|class(es)?|labels?)[ _]?\d*', re.IGNORECASE)
+IMAGE_HEADING = re.compile(r'(image|file|scene|tile)[ _]?(name|path)?s?', re.IGNORECASE)
 
 
 def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, np.ndarray]:
@@ -50,8 +51,11 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
     rows = max(splits, key=lambda rows: sum(image_of(c) in names for row in rows for c in row))
     tags: dict[Path, np.ndarray] = {}
     others: set[int] = set()
+    named: set[int] = set()
     for number, row in enumerate(rows, 1):
-        wanted = (c for i, c in enumerate(row) if i not in others or image_of(c) in names)
+        wanted = (
+            c for i, c in enumerate(row) if i not in others or (image_of(c) in names and not named)
+        )
         cells = [cell.strip() for cell in wanted if cell.strip()]
         name = next((cell for cell in cells if image_of(cell) in names), None)
         if name is not None:
@@ -65,7 +69,8 @@ def read_tags(path: str, images: Sequence[Path], legend: Legend) -> dict[Path, n
                 raise InputError(f'{where}, {listing(cells)}, names none of the unlabelled_images.')
             if any(TAG_HEADING.fullmatch(cell) for cell in cells):
                 tagged = [not cell or TAG_HEADING.fullmatch(cell.strip()) for cell in row]
-                others = {i for i in range(1, len(row)) if not tagged[i]}
+                named = {i for i, cell in enumerate(row) if IMAGE_HEADING.fullmatch(cell.strip())}
+                others = {i for i in range(len(row)) if not tagged[i]} - named
             continue
         if unknown := [word for word in words if key(word) not in classes]:
             raise InputError(f'{where} has the tag {unknown[0]!r}. Use: {listing(legend.names)}.')

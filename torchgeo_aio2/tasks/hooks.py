@@ -70,8 +70,8 @@ def configure_callbacks(task: Any) -> list[Callback]:
     if arguments := given_arguments(trainer, task):
         task.use_arguments(arguments)
     task.connect(trainer.datamodule)
-    own: dict = {'fit': [RecordChoices, TimeLeft, Journal], 'predict': [WritePredictions]}
-    kinds = [ExactResume, QuietWarnings, *own.get(trainer.state.fn, [])]
+    own: dict = {'fit': [TimeLeft, Journal], 'predict': [WritePredictions]}
+    kinds = [ExactResume, QuietWarnings, RecordChoices, *own.get(trainer.state.fn, [])]
     return [kind() for kind in kinds if find_callback(trainer, kind) is None]
 
 

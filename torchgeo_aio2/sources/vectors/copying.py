@@ -13,7 +13,8 @@ from pyproj import CRS
 from ...errors import InputError, listing
 from ...files import atomic
 from . import database, gdal, geojson, geoparquet, shapefile, wkb
-from .layer import DRIVERS, FILE_ERRORS, Layer
+from .finding import DRIVERS
+from .layer import FILE_ERRORS, Layer
 from .tables import Changes, Stream, decoded, highest_id, is_text
 
 

@@ -13,7 +13,7 @@ import shapely
 from pyproj import CRS
 
 from . import wkb
-from .gdal import quiet_writing
+from .gdal import plain_path, quiet_writing
 from .tables import Changes, Header
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ def copy(header: Header, path: Path, changes: Changes, schema: pa.Schema, crs: C
     rows = pa.table(columns | {geometry: shapes})
     options = {'geometry_name': geometry, 'geometry_type': 'Unknown', 'append': True}
     with quiet_writing():
-        pyogrio.write_arrow(rows, path, header.name, 'GPKG', **options)
+        pyogrio.write_arrow(rows, plain_path(path), header.name, 'GPKG', **options)
 
 
 def _mark_given(database: sqlite3.Connection, table: str, field: str, exists: bool) -> None:

@@ -1,9 +1,11 @@
 """Reading and writing Arrow tables through GDAL."""
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyogrio
 
+from ...files import scratch_folder
 from . import tables, wkb
 from .tables import Batch, Header, Stream, decoded, flat, free_name, free_names
 
@@ -19,20 +22,36 @@ log = logging.getLogger(__name__)
 SHAPEFILE = 'ESRI Shapefile'
 
 
-def read_header(path: str, name: str | None) -> Header:
+def plain_path(path: str | Path) -> str:
+    """Return a name for a file with no ``!`` in it, at which pyogrio would cut the path."""
+    file = Path(path)
+    if '!' not in str(path) or str(path).startswith(('/vsi', 'CSV:')):
+        return str(path)
+    return f'/vsicached?file={path}' if '!' in file.name else str(_link(file.parent) / file.name)
+
+
+@cache
+def _link(folder: Path) -> Path:
+    (link := Path(scratch_folder(), 'link')).symlink_to(folder.absolute(), target_is_directory=True)
+    return link
+
+
+def read_header(path: str, name: str | None, options: dict[str, str] | None = None) -> Header:
     """Describe a layer.
 
     Args:
         path: What GDAL is to open.
         name: The layer, or None for the first.
+        options: GDAL's options for opening it.
     """
     # GeoJSON has no dates, and GDAL would respell the text that looks like one.
-    options = {'DATE_AS_STRING': 'YES'} if path.lower().endswith(('.geojson', '.json')) else {}
+    options = {'DATE_AS_STRING': 'YES'} if path.lower().endswith(('.geojson', '.json')) else options
+    options = options or {}
     forced = {'force_feature_count': True, 'force_total_bounds': True}
-    info = pyogrio.read_info(path, name, **forced, **options)
+    info = pyogrio.read_info(plain_path(path), name, **forced, **options)
     if info['driver'] == SHAPEFILE and info['encoding'] != 'UTF-8':  # It declares none.
         options = {'encoding': 'UTF-8'}
-        info = pyogrio.read_info(path, name, **forced, **options)
+        info = pyogrio.read_info(plain_path(path), name, **forced, **options)
     fields, key = list(info['fields']), info['fid_column']
     return Header(
         path,
@@ -69,7 +88,7 @@ def read_batches(
     by_position = header.driver == 'GeoJSON'  # Its ids may repeat, or be missing.
     wanted = {name.lower() for name in columns or ()}  # GDAL cannot tell fixme from FIXME.
     with pyogrio.open_arrow(
-        header.path,
+        plain_path(header.path),
         header.name,
         columns=None if columns is None else [f for f in header.fields if f.lower() in wanted],
         read_geometry=geometry,
@@ -98,6 +117,22 @@ def read_batches(
             yield keys, table
 
 
+def matching(table: pa.Table, where: str) -> np.ndarray:
+    """Mark the rows that pass a filter in GDAL's SQL, in the same way for every format.
+
+    Args:
+        table: The attributes that the filter names.
+        where: The filter.
+    """
+    row, file = free_name('row', table.column_names), io.BytesIO()
+    cells = {name: flat(table[name]) for name in table.column_names} | {row: np.arange(len(table))}
+    key = {'FID': free_name('fid', cells)}
+    pyogrio.write_arrow(pa.table(cells), file, 'rows', 'GPKG', layer_options=key)
+    with warnings.catch_warnings(action='ignore'):  # That the file in memory has no suffix.
+        rows = pyogrio.read_dataframe(file.getvalue(), where=where, read_geometry=False)[row]
+    return np.isin(np.arange(len(table)), rows)
+
+
 def linear_geometry(header: Header, keys: np.ndarray) -> np.ndarray:
     """Return some features' WKB with curves made into straight segments.
 
@@ -105,7 +140,8 @@ def linear_geometry(header: Header, keys: np.ndarray) -> np.ndarray:
         header: The layer.
         keys: GDAL's ids of the features.
     """
-    return pyogrio.raw.read(header.path, header.name, columns=[], fids=keys, **header.options)[2]
+    path = plain_path(header.path)
+    return pyogrio.raw.read(path, header.name, columns=[], fids=keys, **header.options)[2]
 
 
 def write(stream: Stream, path: Path, driver: str) -> None:
@@ -153,7 +189,7 @@ def write(stream: Stream, path: Path, driver: str) -> None:
     layer = {'geometry_name': geometry, 'geometry_type': geometry_type} | options
     with quiet_writing():
         crs = stream.crs and stream.crs.to_wkt()
-        pyogrio.write_arrow(reader, path, stream.name, driver, crs=crs, **layer)
+        pyogrio.write_arrow(reader, plain_path(path), stream.name, driver, crs=crs, **layer)
 
 
 def write_geopackage_layer(frame: pd.DataFrame, path: Path, name: str, **options: object) -> None:
@@ -168,7 +204,7 @@ def write_geopackage_layer(frame: pd.DataFrame, path: Path, name: str, **options
     own = {'FID': free_name('fid', frame), 'GEOMETRY_NAME': free_name('geom', frame)}
     options |= {'dataset_options': {'VERSION': '1.2'}, 'layer_options': own}
     with quiet_writing():
-        pyogrio.write_dataframe(frame, path, name, 'GPKG', **options)
+        pyogrio.write_dataframe(frame, plain_path(path), name, 'GPKG', **options)
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Copying and writing GeoJSON. GDAL would respell its values, and round some."""
 
 import json
+import mmap
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,6 +35,21 @@ def is_collection(header: Header) -> bool:
 def features(path: str) -> Iterator[dict[str, Any]]:
     """Parse a FeatureCollection's features, one at a time."""
     return (piece.value for piece in pieces(path) if piece.role == FEATURE)
+
+
+def skipped(header: Header) -> int:
+    """Count the features of a collection that GDAL leaves out, for lack of their ``type``."""
+    if header.driver != DRIVER or not Path(header.path).is_file():
+        return 0
+    with (
+        open(header.path, 'rb') as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
+    ):
+        # Parsing takes a hundred times as long as this.
+        if sum(1 for _ in re.finditer(rb'"geometry"\s*:', text)) == header.count:
+            return 0
+    listed = sum(piece.role == FEATURE for piece in pieces(header.path, strict=False))
+    return max(0, listed - header.count)
 
 
 def copy(header: Header, path: Path, changes: Changes, crs: CRS | None) -> None:

@@ -58,8 +58,13 @@ class _Scanner:
                     raise
 
 
-def pieces(path: str) -> Iterator[Piece]:
-    """Split a file into its top-level members and features."""
+def pieces(path: str, strict: bool = True) -> Iterator[Piece]:
+    """Split a file into its top-level members and features.
+
+    Args:
+        path: The file.
+        strict: Whether to refuse a feature that GDAL skips.
+    """
     with open(path, encoding='utf-8-sig', newline='') as file:
         scanner = _Scanner(file)
         while member := scanner.match(_NAME):
@@ -74,7 +79,8 @@ def pieces(path: str) -> Iterator[Piece]:
                     break
                 piece = Piece(FEATURE, gap, *scanner.value())
                 # GDAL would skip it in silence, so training would lack what a copy has.
-                if not isinstance(piece.value, dict) or piece.value.get('type') != 'Feature':
+                is_feature = isinstance(piece.value, dict) and piece.value.get('type') == 'Feature'
+                if strict and not is_feature:
                     raise ValueError(f'a feature lacks "type": "Feature": {piece.text[:60]!r}')
                 yield piece
             yield Piece(FEATURES_END, gap + ']')

@@ -1,32 +1,47 @@
 """Labels that come as polygons, rasterized on the imagery's pixels."""
 
+import logging
+import warnings
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
+import rasterio
 import shapely
 from geopandas import GeoDataFrame
+from pyproj import CRS
+from pyproj.transformer import AreaOfInterest, TransformerGroup
 
-from ...errors import InputError
+from ...errors import InputError, listing
 from ..boxes import Box
 from ..geometry import clipped, repaired, transformed
 from ..labelled import LabelSource
 from ..legend import CLASS_INDEX, GIVEN_ID, UNMAPPED, Classes, Key, Legend, key, vector_legend
 from ..mosaics import Mosaic, footprints
 from ..offsets import Offsets, translated
+from ..opening import read_raster
 from ..overlap import unchanged
 from ..polygons import PolygonIndex, file_outlines, to_mosaic_crs
-from ..scenes import Images
+from ..scenes import Images, Scene
 from ..sizes import ObjectSample
 from .copying import check_readable
 from .layer import Layer
 from .origins import origin_field, withdrawn
+from .osm import DRIVER as OSM
+from .osm import is_osm, several_kinds
+from .region import boxes_of
 from .tables import UID
+from .union import DRIVER as UNION
+
+log = logging.getLogger(__name__)
 
 #: The objects' size is taken from about this many.
 SIZE_SAMPLE = 20_000
+#: An OpenStreetMap file is read up to twice this many degrees beyond the imagery.
+OSM_STEP = 0.005
 
 
 def read_polygons(
@@ -40,11 +55,57 @@ def read_polygons(
         columns: The attributes to read, or None for all.
     """
     if not mosaics[0].georeferenced:
+        first = mosaics[0].scenes[0]
+        if isinstance(first, Scene) and read_raster(first.first_file[0], _has_control_points):
+            raise InputError(
+                f'{first.name} is placed only by control points (GCPs or RPCs), so it has no pixel '
+                f'grid for {layer}. Warp it first: gdalwarp {first.path.name} warped.tif'
+            )
         raise InputError(
             f'{mosaics[0].name} has no georeference, so {layer} cannot be laid over it. '
             'Georeference the images, or give masks as `labels`.'
         )
     return to_mosaic_crs(layer.polygons(footprints(mosaics), columns), mosaics[0])
+
+
+def _has_control_points(raster: rasterio.DatasetReader) -> bool:
+    return bool(raster.gcps[0] or raster.rpcs)
+
+
+def on_imagery_only(layer: Layer, mosaics: Sequence[Mosaic]) -> Layer:
+    """Confine an OpenStreetMap file, which may be a whole country, to the imagery's surroundings.
+
+    Args:
+        layer: A layer of any other format is read as before.
+        mosaics: The imagery.
+    """
+    if not any(map(is_osm, (layer.path, *layer.more))) or not mosaics[0].crs:
+        return layer
+    bounds = shapely.total_bounds(boxes_of(footprints(mosaics), CRS(4326)))
+    # In whole steps, so that the same imagery at another resolution needs no second pass.
+    steps = np.floor(bounds / OSM_STEP) + np.array([-1, -1, 2, 2])
+    return replace(layer, bbox=tuple((steps * OSM_STEP).round(6).tolist()))
+
+
+def _log_datum_shift(layer: Layer, mosaic: Mosaic) -> None:
+    """Say how far off the labels may be for lack of the best grid between two datums."""
+    crs = layer.crs_in_use
+    if not crs or not mosaic.crs or crs.datum == mosaic.crs.datum or crs.is_engineering:
+        return
+    area = AreaOfInterest(*shapely.total_bounds(boxes_of(footprints([mosaic]), CRS(4326))))
+    with warnings.catch_warnings(action='ignore'):
+        group = TransformerGroup(crs, mosaic.crs, always_xy=True, area_of_interest=area)
+    if group.best_available or not group.transformers:
+        return
+    metres, pixel = group.transformers[0].accuracy, (mosaic.pixel_area or 1) ** 0.5
+    grids = listing(grid.short_name for grid in group.unavailable_operations[0].grids)
+    within = f'to {metres:g} m, which is {metres / pixel:.1f} pixels'
+    within = within if metres > 0 else 'to an unknown number of pixels'
+    log.warning(
+        f'{layer} has another datum than the imagery, and the best grid between them ({grids}) is '
+        f'not installed. The shift is accurate {within}. '
+        'To have grids downloaded, set PROJ_NETWORK=ON.'
+    )
 
 
 def require_overlap(layer: Layer, frame: GeoDataFrame, mosaics: Sequence[Mosaic]) -> None:
@@ -88,10 +149,25 @@ class VectorLabels(LabelSource):
             decided: Verdicts; what a merge added to the layer is no label once it is rejected.
             removed: Objects whose removal has been accepted. They are no labels, unless redrawn.
         """
-        self.layer, self.mosaics, self.classes = layer, mosaics, classes
+        self.layer, self.mosaics, self.classes = on_imagery_only(layer, mosaics), mosaics, classes
         self.class_field, self.background, self.decided = class_field, background, decided
         self.removed = removed
         self.frame = self.polygons([class_field] if class_field else [])
+        _log_datum_shift(self.layer, mosaics[0])
+        if class_field:  # A feature with no class, such as a school's grounds, lies under the rest.
+            codes, values = pd.factorize(self.frame[class_field])
+            classed = np.array([*(key(value) is not None for value in values), False])[codes]
+            self.frame = self.frame.iloc[np.argsort(classed, kind='stable')]
+        elif self.layer.header.driver == OSM and not layer.select:
+            self._require_one_kind()
+
+    def _require_one_kind(self) -> None:
+        if kinds := several_kinds(self.polygons(None)):
+            counts = listing(f'{name} ({count:,})' for name, count in kinds.items())
+            raise InputError(
+                f'{self.layer} has features of several kinds: {counts}. Choose some with `where`, '
+                f'such as "{max(kinds, key=kinds.__getitem__)} IS NOT NULL".'
+            )
 
     def polygons(self, columns: list[str] | None) -> GeoDataFrame:
         """Read the labels as the file has them now, with some attributes or all."""
@@ -178,7 +254,13 @@ class VectorLabels(LabelSource):
         layer, crs = self.layer, self.layer.crs_in_use
         file = {'path': layer.path, 'layer': layer.header.name, 'crs': crs and crs.to_wkt()}
         settings = {'class_field': self.class_field, 'line_width': layer.line_width}
-        return {'vector_labels': [file | settings]}
+        settings |= {'where': layer.select, 'bbox': layer.bbox}
+        if layer.header.driver == UNION:
+            file['layer'] = layer.name
+        further = [{'path': path} for path in layer.more]
+        return {'vector_labels': [file | settings]} | (
+            {'further_labels': further} if further else {}
+        )
 
     def check_exportable(self) -> None:
         check_readable(self.layer)

@@ -1,18 +1,20 @@
 """Reading a user's vector layer, and repairing it into valid polygons."""
 
 import logging
+import re
 import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyogrio
 import shapely
 from geopandas import GeoDataFrame, GeoSeries
@@ -22,24 +24,17 @@ from pyproj.exceptions import CRSError
 from shapely.errors import ShapelyError
 
 from ...errors import InputError, listing
-from ...files import existing
-from ..geometry import LINEAR, POLYGONAL, polygonal, repaired
-from . import gdal, geojson, geoparquet, wkb
+from ..geometry import LINEAR, POLYGONAL, beside, polygonal, repaired
+from . import gdal, geojson, geoparquet, wkb, wkt
+from .finding import find_layers
 from .region import Region, boxes_of
 from .tables import Batch, Header, flat, free_name
+from .union import DRIVER as UNION
+from .union import Member, Union
 
 log = logging.getLogger(__name__)
-#: The formats that can be written, by suffix.
-DRIVERS = {'.gpkg': 'GPKG', '.geojson': 'GeoJSON', '.json': 'GeoJSON', '.fgb': 'FlatGeobuf'}
-DRIVERS |= dict.fromkeys(['.parquet', '.geoparquet'], geoparquet.DRIVER)
-VECTOR_SUFFIXES = (*DRIVERS, '.shp', '.zip', '.gdb', '.kml', '.gml', '.geojsonl')
 #: What the libraries raise for a file that they cannot read or write.
 FILE_ERRORS = (DataSourceError, DataLayerError, pa.ArrowException, ShapelyError, ValueError)
-
-
-def is_vector(path: object) -> bool:
-    """Say whether a path names a vector file rather than rasters."""
-    return isinstance(path, str | Path) and Path(path).suffix.lower() in VECTOR_SUFFIXES
 
 
 def parse_crs(text: str | int, argument: str) -> CRS:
@@ -60,13 +55,16 @@ class Layer:
     """One layer of a vector file, and how to understand it.
 
     Attributes:
-        path: The file.
+        path: A file, or a folder or glob of files that are read as one.
         argument: The setting that named the file, for messages.
         name: The layer, if the file has several.
         crs: The CRS of a file that declares none.
         line_width: The width of lines in metres; without it they are not labels.
         needs_crs: Whether to refuse a layer whose CRS is unknown.
         where: A filter on the attributes, in GDAL's SQL; for a GeoPackage only.
+        select: Another, for any format. It chooses the labels, but a copy keeps all features.
+        more: Further files that are read with it.
+        bbox: The part of an OpenStreetMap file that counts, in degrees.
     """
 
     path: str
@@ -76,6 +74,9 @@ class Layer:
     line_width: float | None = None
     needs_crs: bool = True
     where: str | None = None
+    select: str | None = None
+    more: tuple[str, ...] = ()
+    bbox: tuple[float, ...] | None = None
 
     def __str__(self) -> str:
         return f'{self.argument}: {self.path}'
@@ -96,24 +97,42 @@ class Layer:
         except InputError:
             raise
         except (*FILE_ERRORS, OSError, zipfile.BadZipFile) as error:
-            way_out = 'Save it again from a GIS; text must be UTF-8'
-            if self.path.lower().endswith(('.shp', '.zip')):
-                way_out += ', unless a .cpg file beside the .shp names its encoding, such as 1252'
-            raise InputError(f'{self} cannot be read ({error}). {way_out}.') from error
+            way_out = ''
+            if re.search('UTF-?8', str(error), re.IGNORECASE):
+                way_out = " Save it as UTF-8, or name a Shapefile's encoding in a .cpg file: 1252."
+            raise InputError(f'{self} cannot be read ({error}).{way_out}') from error
         finally:
             pyogrio.set_gdal_config_options({'OGR_FLATGEOBUF_STREAM_BASE_IMPL': None})
 
     @cached_property
-    def header(self) -> Header:
-        """What the file says about the layer."""
-        path = existing(self.path, self.argument)
+    def _headers(self) -> list[Header]:
         with self.reading():
-            if DRIVERS.get(path.suffix.lower()) == geoparquet.DRIVER:
-                return geoparquet.read_header(str(path))
-            inner = _inside_zip(path)
-            # GeoJSON has one layer, and each opening parses all of it.
-            name = None if path.suffix.lower() == '.geojson' else self._choose_layer(inner)
-            return gdal.read_header(inner, name)
+            lines = self.line_width is not None
+            return find_layers([self.path, *self.more], self.argument, self.name, lines, self.bbox)
+
+    @cached_property
+    def _union(self) -> Union | None:
+        if len(self._headers) == 1:
+            return None
+        members = []
+        for header in self._headers:
+            part = replace(self, path=header.path, more=())
+            vars(part)['_headers'] = [header]
+            members.append(Member(header, part.crs_in_use, part._straight_batches))
+        return Union(members)
+
+    @cached_property
+    def header(self) -> Header:
+        """What the files say about the layer."""
+        return self._union.header if self._union else self._headers[0]
+
+    def _straight_batches(self, *args: Any) -> Iterator[Batch]:
+        name = self.header.geometry
+        for keys, table in self.batches(*args):
+            if any(kind % 1000 >= wkb.COLLECTION for kind in wkb.kinds_of(table[name])):
+                shapes = shapely.to_wkb(self._shapes(keys, table[name]), flavor='iso')
+                table = table.set_column(table.column_names.index(name), name, [shapes.tolist()])
+            yield keys, table
 
     def batches(
         self,
@@ -137,7 +156,9 @@ class Layer:
         if bbox and header.extent:  # For most of a layer, a scan is quicker than its index.
             own, whole = shapely.box(*bbox), shapely.box(*header.extent)
             bbox = bbox if whole and (own & whole).area < whole.area / 2 else None
-        if header.driver == geoparquet.DRIVER:
+        if self._union:
+            batches = self._union.batches(columns, geometry, bbox)
+        elif header.driver == geoparquet.DRIVER:
             batches = geoparquet.read_batches(header, columns, geometry)
         else:
             batches = gdal.read_batches(header, columns, geometry, bbox, self.where)
@@ -173,11 +194,15 @@ class Layer:
         """
         header, crs = self.header, self.crs_in_use
         region = Region.around(near, crs, header.extent)
-        parts = []
-        for keys, table in self.batches(columns, bbox=region.bounds if region else None):
+        words = (self.select or '').lower()
+        tested = [name for name in header.fields if name.lower() in words]
+        wanted, parts = None if columns is None else list({*columns, *tested}), []
+        for keys, table in self.batches(wanted, bbox=region.bounds if region else None):
             rows = table.add_column(0, '', [keys])
             parts.append(rows.filter(region.may_meet(self._bounds(keys, rows))) if region else rows)
         table = pa.concat_tables(parts)
+        if self.select:
+            table = table.filter(self._selected(table.select(tested), self.select))
         keys, table = table[0].to_numpy(), table.remove_column(0)
         shapes = self._shapes(keys, table[header.geometry])
         if columns is None:
@@ -190,6 +215,23 @@ class Layer:
         cells = {new: pd.arrays.ArrowExtensionArray(flat(table[n])) for n, new in names.items()}
         frame = GeoDataFrame(cells, keys, geometry=GeoSeries(shapes, keys, crs))
         return (frame.iloc[region.meets(shapes)] if region else frame).sort_index()
+
+    def _selected(self, attributes: pa.Table, where: str) -> np.ndarray:
+        cells = {name: attributes[name] for name in attributes.column_names}
+        for name in cells if self._headers[0].driver == wkt.DRIVER else ():
+            with suppress(pa.ArrowInvalid):  # A table has only text, and "10" is less than "9".
+                given = pc.if_else(pc.equal(cells[name], ''), None, cells[name])
+                cells[name] = given
+                cells[name] = given.cast(pa.float64())
+        try:
+            if not cells:
+                raise ValueError('it names no field')
+            return gdal.matching(pa.table(cells), where)
+        except FILE_ERRORS as error:
+            raise InputError(
+                f'where={where!r} does not fit {self} ({error}). Write it in SQL, such as '
+                f'"building IS NOT NULL", with the fields {listing(self.header.fields, 40)}.'
+            ) from error
 
     def ids(self, keys: np.ndarray) -> pd.api.extensions.ExtensionArray:
         """Return the ids that some features have in the file: all whole numbers, or all text."""
@@ -219,7 +261,7 @@ class Layer:
         with self.reading():
             # A collection may hold curves too.
             curved = any(kind % 1000 >= wkb.COLLECTION for kind in wkb.kinds_of(column))
-            if curved and self.header.driver not in ('GeoJSON', geoparquet.DRIVER):
+            if curved and self.header.driver not in ('GeoJSON', geoparquet.DRIVER, UNION):
                 return shapely.from_wkb(gdal.linear_geometry(self.header, keys), on_invalid='fix')
             return shapely.from_wkb(column.to_numpy(), on_invalid='fix')
 
@@ -237,19 +279,7 @@ class Layer:
         self._widen(shapes, frame.crs)
         frame = frame.set_geometry(GeoSeries(shapes, frame.index, crs=frame.crs))
         frame = frame.to_crs(near.crs) if frame.crs and near.crs else frame
-        return repaired(frame)
-
-    def _choose_layer(self, path: str) -> str:
-        kinds = {name: kind for name, kind in pyogrio.list_layers(path) if kind}
-        unusable = ('Point', 'Line') if self.line_width is None else ('Point',)
-        usable = [name for name, kind in kinds.items() if not any(u in kind for u in unusable)]
-        usable = usable or list(kinds)
-        if self.name in kinds or (self.name is None and len(usable) == 1):
-            return self.name or usable[0]
-        if len(kinds) == 1 and self.argument != 'labels':
-            return usable[0]  # `layer` is about the training labels' file.
-        way_out = 'Set `layer` to one' if 'labels' in self.argument else 'Save one by itself'
-        raise InputError(f'{self} has the layers [{listing(usable)}]. {way_out}.')
+        return repaired(beside(frame, near.total_bounds[::2]))
 
     @cached_property
     def crs_in_use(self) -> CRS | None:
@@ -282,7 +312,10 @@ class Layer:
         """
         frame = self.read(near, columns)
         shapes = frame.geometry.to_numpy().copy()
-        counts: Counter[str] = Counter({'away from the imagery': self.header.count - len(frame)})
+        away = 'away from the imagery' + ' or left out by `where`' * bool(self.select)
+        counts: Counter[str] = Counter({away: self.header.count - len(frame)})
+        with self.reading():
+            counts['not of the type Feature, skipped'] = sum(map(geojson.skipped, self._headers))
         raised = shapely.has_z(shapes) | shapely.has_m(shapes)
         counts['flattened to 2-D'] = raised.sum()
         shapes[raised] = shapely.force_2d(shapes[raised])
@@ -334,19 +367,8 @@ class Layer:
             f'{self} has no polygon on the imagery. In {crs and crs.name}, the layer spans '
             f'{_extent(extent)} and the imagery spans '
             f'{_extent(shapely.total_bounds(imagery) if len(imagery) else None)}. '
-            'Check `layer`, and the CRS of both (labels_crs, images_crs).'
+            'Check `layer`, `where`, and the CRS of both (labels_crs, images_crs).'
         )
-
-
-def _inside_zip(path: Path) -> str:
-    """Point GDAL at the folder of a zipped Shapefile, which it seeks only at the top."""
-    if path.suffix.lower() != '.zip':
-        return str(path)
-    with zipfile.ZipFile(path) as archive:
-        members = [PurePosixPath(name) for name in archive.namelist()]
-    shapefiles = [m for m in members if m.suffix.lower() == '.shp' and m.name[0] != '.']
-    inner = shapefiles[0].parent if shapefiles else '.'
-    return f'/vsizip/{path.as_posix()}/{inner}'.removesuffix('/.')
 
 
 def _extent(bounds: Sequence[float] | None) -> str:

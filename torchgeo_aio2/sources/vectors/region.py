@@ -17,6 +17,10 @@ def boxes_of(near: Sequence[GeoSeries], crs: CRS | None) -> np.ndarray:
     """
     local = [part.to_crs(crs) if part.crs and crs else part for part in near]
     bounds = np.concatenate([part.bounds.to_numpy() for part in local])
+    if crs and crs.is_geographic:  # Imagery may run past 180°, where the map goes on from -180°.
+        turn = np.array([360, 0, 360, 0])
+        beyond = bounds[bounds[:, 2] > 180] - turn, bounds[bounds[:, 0] < -180] + turn
+        bounds = np.vstack([bounds, *beyond])
     return shapely.box(*bounds[np.isfinite(bounds).all(1)].T)
 
 

@@ -52,7 +52,12 @@ def write(stream: Stream, path: Path) -> None:
     with staging(path.parent) as folder, warnings.catch_warnings(action='ignore'):
         draft, crs = folder / 'draft.shp', stream.crs and stream.crs.to_wkt()
         pyogrio.write_arrow(
-            reader, draft, driver=gdal.SHAPEFILE, crs=crs, encoding='UTF-8', **layer
+            reader,
+            gdal.plain_path(draft),
+            driver=gdal.SHAPEFILE,
+            crs=crs,
+            encoding='UTF-8',
+            **layer,
         )
         # GDAL cuts long text and rounds numbers with a warning at most.
         header = gdal.read_header(str(draft), None)

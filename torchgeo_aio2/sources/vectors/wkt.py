@@ -1,0 +1,54 @@
+"""Tables whose geometry is a column of well-known text."""
+
+import re
+
+import pyogrio
+
+from . import gdal
+from .tables import Header
+
+DRIVER = 'CSV'
+_WKT = re.compile(r'\s*(SRID=\d+;)?(MULTI|CURVE)?(POLYGON|LINESTRING|POINT|GEOMETRYCOLL)', re.I)
+
+
+class NoGeometry(ValueError):
+    """A table has no column of WKT."""
+
+
+def is_table(path: str) -> bool:
+    """Say whether a file is delimited text, which GDAL knows only by its name."""
+    return path.lower().removesuffix('.gz').endswith(('.csv', '.tsv', '.psv', '.txt'))
+
+
+def read_header(path: str) -> Header:
+    """Describe a table. Its geometry is found by its content, under any heading."""
+    path = gdal.plain_path(path)
+    path = f'{DRIVER}:' * path.lower().endswith('.txt') + '/vsigzip/' * path.endswith('.gz') + path
+    first = pyogrio.read_dataframe(path, read_geometry=False, max_features=100, encoding='UTF-8')
+    columns = [name for name in first if first[name].astype(str).str.match(_WKT).any()]
+    if not columns:
+        raise NoGeometry(
+            f'none of its columns {list(first)} holds WKT such as POLYGON ((…)). The first line '
+            'must have the headings'
+        )
+    # A table may have each object's centre too.
+    column = max(columns, key=lambda name: first[name].astype(str).str.len().max())
+    options = {'GEOM_POSSIBLE_NAMES': column, 'encoding': 'UTF-8'}
+    _require_whole(path, column, options)
+    return gdal.read_header(path, None, options | {'KEEP_GEOM_COLUMNS': 'NO'})
+
+
+def _require_whole(path: str, column: str, options: dict[str, str]) -> None:
+    """Refuse text that GDAL would take for no geometry, as when a spreadsheet has cut it short."""
+    with pyogrio.open_arrow(path, columns=[column], use_pyarrow=True, **options) as (_, batches):
+        line = 2
+        for batch in batches:
+            for text, absent in zip(
+                batch[0].to_pylist(), batch[-1].is_null().to_pylist(), strict=True
+            ):
+                if absent and _WKT.match(text or ''):
+                    raise ValueError(
+                        f'row {line} has the broken WKT {text[:40]!r}. It needs quotes around it, '
+                        'and decimal points'
+                    )
+                line += 1
