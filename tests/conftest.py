@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -17,6 +18,12 @@ settings.register_profile(
 settings.load_profile('seeded')
 torch.set_num_threads(1)
 torch.backends.cudnn.deterministic = True
+
+
+def pytest_collection_finish():
+    """Spare the collector from walking through torch's million objects again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -17,13 +17,19 @@ SIDE, STEP = 2237, 4e-4
 def _lines():
     """Yield the map in osmium's text format, a row of houses at a time."""
     corners = [(0, 0), (1e-4, 0), (1e-4, 1e-4), (0, 1e-4)]
-    xs = [f'{30 + n * STEP + dx:.7f}' for n in range(SIDE) for dx, _ in corners]
+    # GDAL refuses a file that is compressed a hundredfold, as an exact lattice would be.
+    jitter = np.random.default_rng(0).uniform(0, STEP / 4, SIDE)
+    xs = [f'{30 + n * STEP + jitter[n] + dx:.7f}' for n in range(SIDE) for dx, _ in corners]
     for row in range(SIDE):
         ys, first = [f'{row * STEP + dy:.7f}' for _, dy in corners], 4 * SIDE * row + 1
         yield ''.join([f'n{first + n} x{x} y{ys[n % 4]}\n' for n, x in enumerate(xs)])
     for row in range(SIDE):
         firsts = range(4 * SIDE * row + 1, 4 * SIDE * (row + 1), 4)
-        ways = [f'w{n} Tbuilding=yes Nn{n},n{n + 1},n{n + 2},n{n + 3},n{n}\n' for n in firsts]
+        tags = [f'building=yes,height={n * n % 997}' for n in firsts]
+        ways = [
+            f'w{n} T{own} Nn{n},n{n + 1},n{n + 2},n{n + 3},n{n}\n'
+            for n, own in zip(firsts, tags, strict=True)
+        ]
         yield ''.join(ways)
 
 

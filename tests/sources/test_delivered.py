@@ -263,11 +263,10 @@ def test_masks_are_refused_for_the_true_cause(name, words):
         module(images=raster('a.png', picture(), None), labels='masks')
 
 
-def test_patches_of_many_small_files_come_by_region(monkeypatch):
+def test_patches_of_many_small_files_come_in_runs_and_reach_everywhere(monkeypatch):
     monkeypatch.setattr('torchgeo_aio2.sources.labelled.CACHE_BYTES', 1)
-    monkeypatch.setattr('torchgeo_aio2.data.samplers.REGION', 32)
-    sampler = module(**making.town(), length=400).train_sampler
-    ordered, sampler.by_region = list(sampler), False
-    assert sorted(ordered) == sorted(sampler)
-    regions = [(patch.box.x0 // 32, patch.box.y0 // 32) for patch in ordered]
-    assert sum(a != b for a, b in zip(regions, regions[4:], strict=False)) < 20
+    monkeypatch.setattr('torchgeo_aio2.data.samplers.REGION', 8)
+    sampler = module(**making.town(), length=20_000, patch_size=8, augment='none').train_sampler
+    rows = np.array([patch.box.y0 for patch in sampler])
+    assert np.median(np.abs(rows[16:] - rows[:-16])) < 8 < np.median(np.abs(np.diff(rows)))
+    assert np.histogram(rows, 4)[0].min() > len(rows) / 6

@@ -55,20 +55,27 @@ class RecordChoices(Callback):
     """Writes the logs' ``config.yaml`` again: without credentials, and with what was chosen."""
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
-        _write_config(trainer)
+        if (path := _saved_config(trainer)) and redacted(text := path.read_text('utf-8')) != text:
+            _rewrite(path, text)
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         if saver := config_saver(trainer):
             record_choices(saver.config, task)
-            _write_config(trainer)
-
-
-def _write_config(trainer: Trainer) -> None:
-    saver = config_saver(trainer)
-    if saver and saver.save_to_log_dir and (folder := trainer.log_dir):
-        path = Path(folder, saver.config_filename)
-        if trainer.is_global_zero and path.exists():
-            with atomic(path) as partial:
-                partial.write_text(
-                    redacted(saver.parser.dump(saver.config, skip_none=False)), 'utf-8'
+            if path := _saved_config(trainer):
+                _rewrite(
+                    path, saver.parser.dump(saver.config, skip_none=False, skip_validation=True)
                 )
+
+
+def _saved_config(trainer: Trainer) -> Path | None:
+    """Return the file that Lightning has written, on the first rank; every rank must ask."""
+    saver = config_saver(trainer)
+    if not (saver and saver.save_to_log_dir and (folder := trainer.log_dir)):
+        return None
+    path = Path(folder, saver.config_filename)
+    return path if trainer.is_global_zero and path.exists() else None
+
+
+def _rewrite(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(redacted(text), 'utf-8')

@@ -159,7 +159,9 @@ class ExportCorrections(Callback):
             'configuration': {
                 'model': {name: value for name, value in task.hparams.items() if name[0] != '_'},
                 'export': asdict(self.options),
-                'yaml': redacted(saver.parser.dump(saver.config)) if saver else None,
+                'yaml': redacted(saver.parser.dump(saver.config, skip_validation=True))
+                if saver
+                else None,
             },
             'training': self._history(trainer, task, path, checkpoint),
         }

@@ -376,9 +376,8 @@ class SceneDataModule(GeoDataModule):
         self.train_dataset = SceneDataset(imagery, parts.holdout, parts.mean)
         sizes = self.shape, self.length or covering, self.batch_size
         sampler: Any = RandomPatches(
-            imagery.mosaics, parts.training, *sizes, self.seed, self.augment
+            imagery.mosaics, parts.training, *sizes, self.seed, self.augment, imagery.keeps_recent
         )
-        sampler.by_region = imagery.keeps_recent
         self.train_sampler = sampler
         if self.validation_imagery is not None:
             self.val_dataset, self.val_sampler = self._whole(self.validation_imagery)

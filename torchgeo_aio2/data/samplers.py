@@ -12,8 +12,8 @@ from .augmentation import Augment, Warp
 from .process import world_and_rank
 from .survey import LabelBlock
 
-#: The side of the regions by which patches may be ordered, in pixels.
-REGION = 3072
+#: Drawn in runs, patches come in turn from this many regions, this many from each, of this side.
+REGIONS, RUN, REGION = 16, 64, 1024
 
 
 class Patch(NamedTuple):
@@ -43,14 +43,7 @@ class _Sharded(DistributedSampler):
 
 
 class RandomPatches(_Sharded):
-    """Patches around random labelled pixels; they depend only on the seed, epoch and rank.
-
-    Attributes:
-        by_region: Whether patches that lie near each other come at about the same time, so that
-            a cache serves most of them.
-    """
-
-    by_region = False
+    """Patches around random labelled pixels; they depend only on the seed, epoch and rank."""
 
     def __init__(
         self,
@@ -61,6 +54,7 @@ class RandomPatches(_Sharded):
         batch_size: int,
         seed: int,
         augment: Augment = 'flips+turns',
+        in_runs: bool = False,
     ) -> None:
         """Weight blocks by their labelled pixels, and oversample rare classes.
 
@@ -72,11 +66,16 @@ class RandomPatches(_Sharded):
             batch_size: Patches in one rank's batch.
             seed: The same on every rank.
             augment: The random views; ``flips+turns`` turns only square patches.
+            in_runs: Whether to stay in a few regions for a while, so that a cache serves most
+                patches. Each pixel is as likely to be drawn as otherwise.
         """
         super().__init__(length, seed)
         self.num_samples = -(-self.num_samples // batch_size) * batch_size
+        self.region_share = REGION**2 / sum(block.box.area for block in blocks) * in_runs
+        if in_runs:
+            blocks = sorted(blocks, key=lambda b: (b.mosaic_index, b.box.y0 // REGION, b.box.x0))
         self.mosaics, self.blocks, self.shape = mosaics, blocks, shape
-        self.batch_size, self.warps = batch_size, augment == 'full'
+        self.warps = augment == 'full'
         turns = augment == 'flips+turns' and shape[0] == shape[1]
         self.orientations = 8 if turns else 1 if augment == 'none' else 4
 
@@ -91,14 +90,14 @@ class RandomPatches(_Sharded):
 
     def __iter__(self) -> Iterator[Patch]:
         rng = np.random.default_rng([self.seed, self.epoch, self.rank])
-        patches = self._draw(rng)
-        return _by_region(list(patches), self.batch_size, rng) if self.by_region else patches
-
-    def _draw(self, rng: np.random.Generator) -> Iterator[Patch]:
         kinds = rng.choice(len(self.kinds), self.num_samples, p=self.kinds).tolist()
         height, width = self.shape
-        for kind, draws in zip(kinds, rng.random((self.num_samples, 5)).tolist(), strict=True):
-            which, across, down, anchor, turn = draws
+        draws, numbers = rng.random((self.num_samples, 5)), np.arange(self.num_samples)
+        if 0 < self.region_share < 1:
+            starts = rng.random((self.num_samples // (REGIONS * RUN) + 1, REGIONS))
+            own = starts[numbers // (REGIONS * RUN), numbers % REGIONS]
+            draws[:, 0] = (own + self.region_share * draws[:, 0]) % 1
+        for kind, (which, across, down, anchor, turn) in zip(kinds, draws.tolist(), strict=True):
             block = self.blocks[int(np.searchsorted(self.cumulative[kind], which, 'right'))]
             if kind:  # The object lands anywhere in the patch.
                 anchors = block.anchors[kind - 1]
@@ -113,14 +112,6 @@ class RandomPatches(_Sharded):
             box = _on_imagery(self.mosaics[block.mosaic_index], box.grown(-slack), x, y)
             patch = Patch(block.mosaic_index, box.grown(slack), int(turn * self.orientations))
             yield patch._replace(warp=_random_warp(rng)) if self.warps else patch
-
-
-def _by_region(patches: list[Patch], batch_size: int, rng: np.random.Generator) -> Iterator[Patch]:
-    """Let each place in a batch go through regions of its own, so that a batch stays mixed."""
-    regions = [(p.mosaic_index, p.box.x0 // REGION, p.box.y0 // REGION) for p in patches]
-    turns = {region: rng.random() for region in dict.fromkeys(regions)}
-    order = sorted(range(len(patches)), key=lambda n: (turns[regions[n]], patches[n].box.y0))
-    return (patches[n] for n in np.reshape(order, (batch_size, -1)).T.ravel())
 
 
 def _random_warp(rng: np.random.Generator) -> Warp:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -196,8 +196,9 @@ def _scenes(dataset: GeoDataset) -> Iterator[ImageSource]:
     if isinstance(dataset, ChesapeakeCVPR):
         for image, mask in dataset.index[list(dataset.layers)].to_numpy():
             (file,) = find_scenes(Path(dataset.root, image), 'root')
-            fields: dict = vars(file) | {'alpha_is_data': True, 'collar': None}
-            yield ChesapeakeScene(**fields, mask=Path(dataset.root, mask))
+            own: dict = {field.name: getattr(file, field.name) for field in fields(file)}
+            own |= {'alpha_is_data': True, 'collar': None}
+            yield ChesapeakeScene(**own, mask=Path(dataset.root, mask))
         return
     (across, down), bands = dataset.res, None
     names = dataset.index.get('filepath', [type(dataset).__name__] * len(dataset.index))

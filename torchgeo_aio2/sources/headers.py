@@ -1,7 +1,8 @@
 """What a raster says about itself, read in one opening."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,17 +50,20 @@ class Georeference:
             return None
         if self.crs is not other.crs and self.crs != other.crs:
             return None
-        (height, width), (a, b, x, d, e, y) = self.shape, (~other.transform @ self.transform)[:6]
-        column, row = round(x), round(y)
+        (height, width), t = self.shape, other._inverse @ self.transform
+        column, row = round(t.c), round(t.f)
         errors = (
-            abs(error)
-            for across, down in ((0, 0), (width, 0), (0, height), (width, height))
-            for error in (
-                x - column + (a - 1) * across + b * down,
-                y - row + d * across + (e - 1) * down,
+            max(
+                abs(t.c - column + (t.a - 1) * x + t.b * y),
+                abs(t.f - row + t.d * x + (t.e - 1) * y),
             )
+            for x, y in ((0, 0), (width, 0), (0, height), (width, height))
         )
         return (column, row) if max(errors) <= tolerance else None
+
+    @cached_property
+    def _inverse(self) -> Affine:
+        return ~(self.transform or Affine.identity())
 
 
 class BandHeader(NamedTuple):
@@ -90,6 +94,7 @@ class RasterHeader(NamedTuple):
         sources: The other files that it is made of.
         subdatasets: GDAL's names for the rasters in it.
         is_ours: Whether this package wrote it.
+        by_points: Whether it is placed only by control points.
     """
 
     location: Location
@@ -98,6 +103,7 @@ class RasterHeader(NamedTuple):
     sources: tuple[str, ...] = ()
     subdatasets: tuple[str, ...] = ()
     is_ours: bool = False
+    by_points: bool = False
 
     @property
     def name(self) -> str:
@@ -149,6 +155,7 @@ def _describe(location: Location, raster: rasterio.DatasetReader) -> RasterHeade
         () if raster.driver in PLAIN else tuple(raster.files[1:]),
         () if raster.count else tuple(raster.subdatasets),
         bool(is_ours),
+        transform is None and bool(raster.gcps[0] or raster.rpcs),
     )
 
 
@@ -158,12 +165,18 @@ def parsed_crs(text: str) -> CRS:
     return CRS(text)
 
 
+def corners(places: Sequence[Georeference]) -> np.ndarray:
+    """Return rasters' corners, ``(N, 4, 2)``, row by row; in pixels if there is no transform."""
+    transforms = (place.transform or Affine.identity() for place in places)
+    matrices = np.array([[(t.a, t.d), (t.b, t.e), (t.c, t.f)] for t in transforms])
+    sizes = np.array([(*place.shape[::-1], 1) for place in places])
+    return sizes[:, None] * [(0, 0, 1), (1, 0, 1), (0, 1, 1), (1, 1, 1)] @ matrices
+
+
 def footprint(place: Georeference) -> np.ndarray:
-    """Return the bounds of a raster in its CRS, or in pixels if it has no transform."""
-    height, width = place.shape
-    corners = np.array([[0, width, 0, width], [0, 0, height, height]])
-    xy = np.array((place.transform or Affine.identity()) @ tuple(corners))
-    return np.concatenate([xy.min(1), xy.max(1)])
+    """Return the bounds of a raster's :func:`corners`."""
+    (points,) = corners([place])
+    return np.concatenate([points.min(0), points.max(0)])
 
 
 def bounds_in(place: Georeference, other: Georeference) -> np.ndarray:

@@ -152,9 +152,8 @@ class LabelledImagery:
         self.moved = self.labels
         self.pixels = sum(box.area for mosaic in self.mosaics for box in mosaic.boxes)
         depth = max(mosaic.count * mosaic.dtype.itemsize for mosaic in self.mosaics)
-        cells = [mosaic.cells(CELL) for mosaic in self.mosaics]
         # Counted in whole cells, as they are cached: small images take more than their pixels.
-        kept = sum(map(len, cells)) * CELL**2
+        kept = sum(len(mosaic.cells(CELL)) for mosaic in self.mosaics) * CELL**2
         self.keeps_labels = not self.single_pass and kept * 5 <= CACHE_BYTES
 
         remote = any(mosaic.remote for mosaic in self.mosaics)
@@ -163,8 +162,13 @@ class LabelledImagery:
         self.keeps_images = not self.single_pass and kept * (depth + 1) <= CACHE_BYTES
         small_files = self.pixels <= SMALL_FILE * sum(len(m.scenes) for m in self.mosaics)
         self.keeps_recent = (remote or small_files) and not (self.single_pass or self.keeps_images)
-        self._images = CellCache(max(1, CACHE_BYTES // ((depth + 1) * CELL**2)), remote)
-        self._labels = CellCache()
+        self._images = CellCache(CACHE_BYTES, shared=remote)
+        self._forget_labels()
+
+    def _forget_labels(self) -> None:
+        # Rasterizing has a high cost for each call, which large cells share out.
+        large = not self.keeps_labels and all(min(m.box.shape) > 4 * CELL for m in self.mosaics)
+        self._labels = CellCache(CACHE_BYTES, 4 * CELL) if large else CellCache(2 * CACHE_BYTES)
 
     def _within_area(self) -> dict[tuple[int, Box], Box]:
         """Return the part of each cell that `area` reaches into; no other imagery is fetched."""
@@ -191,7 +195,7 @@ class LabelledImagery:
         moved = self.labels.moved(offsets) if offsets and offsets.any() else self.labels
         if moved is not self.moved:
             self.moved = moved
-            self._labels = CellCache()
+            self._forget_labels()
 
     def read(self, index: int, box: Box) -> Pixels:
         """Read the imagery and labels of a window.
@@ -239,10 +243,9 @@ class LabelledImagery:
         return self.mosaics[index].covered(box)
 
     def _cached(self, kind: object, index: int, read: Callable[[Box], Any], box: Box) -> Any:
-        whole = self.mosaics[index].box
-        return (
-            self._labels.read((kind, index), read, box, whole) if self.keeps_labels else read(box)
-        )
+        if not (self.keeps_labels or self.keeps_recent):
+            return read(box)
+        return self._labels.read((kind, index), read, box, self.mosaics[index].box)
 
     def read_labels(self, index: int, box: Box) -> Pair:
         """Read a window's ``mask`` and ``fixed``, as in :class:`Pixels`.

@@ -11,8 +11,8 @@ from geopandas import GeoSeries
 from pyproj import CRS
 
 from .boxes import Box
-from .geometry import ground_area, near_antimeridian, touching, transformed
-from .headers import Georeference, footprint
+from .geometry import ground_area, near_antimeridian, transformed
+from .headers import Georeference, corners, footprint
 from .opening import small_block_cache
 from .scenes import PIXEL_SPACE, ImageSource
 
@@ -43,7 +43,7 @@ class Mosaic:
 
     def _lay_out(self, scenes: list[ImageSource], boxes: list[Box], transform: Affine) -> None:
         self.scenes, self.boxes, self.transform, self.native = scenes, boxes, transform, self
-        self._corners = np.array(self.boxes).T
+        self._corners = np.array(self.boxes, np.int32).T.copy()
         self.box = Box(0, 0, *self._corners[2:].max(1).tolist())
         self.name, self.count = self.scenes[0].name, self.scenes[0].count
         self.dtype = np.result_type(*{scene.dtype for scene in self.scenes})
@@ -139,33 +139,39 @@ def make_mosaics(scenes: Sequence[ImageSource]) -> list[Mosaic]:
 
     A scene that mostly covers another shows the same ground again, so it starts a new mosaic.
     """
-    singles = [Mosaic([(scene, (0, 0))]) for scene in scenes]
-    if not singles[0].georeferenced:
-        return singles
-    neighbours: list[list[int]] = [[] for _ in scenes]
-    outlines = np.concatenate([mosaic.outlines([mosaic.box]) for mosaic in singles])
-    for a, b in touching(outlines, min(mosaic.pixel_size for mosaic in singles) / 2).T.tolist():
-        neighbours[a].append(b)
+    if scenes[0].transform is None:
+        return [Mosaic([(scene, (0, 0))]) for scene in scenes]
+
+    points = corners(scenes)
+    pixel = min(abs(scene.transform.determinant) for scene in scenes if scene.transform) ** 0.5
+    rings = shapely.polygons(points[:, [0, 1, 3, 2]])
+    near = shapely.STRtree(rings).query(shapely.buffer(rings, pixel / 2, join_style='mitre'))
+    neighbours = np.split(near[1], np.flatnonzero(np.diff(near[0])) + 1)
 
     mosaics, free = [], set(range(len(scenes)))
-    for first in range(len(scenes)):
+    for first, origin in enumerate(scenes):
         if first not in free:
             continue
         free.remove(first)
-        boxes, queue = {first: singles[first].box}, [first]
+        boxes, queue = {first: Box.at(0, 0, origin.shape)}, [first]
         for member in queue:
-            for i in sorted(free.intersection(neighbours[member])):
-                offset = scenes[i].offset_in(scenes[first], TOLERANCE)
-                if offset is None:
+            for i in sorted(free.intersection(neighbours[member].tolist())):
+                if (offset := scenes[i].offset_in(origin, TOLERANCE)) is None:
                     continue
                 box = Box.at(*offset, scenes[i].shape)
-                others = (boxes[j] for j in neighbours[i] if j in boxes)
-                if all((box & other).area <= min(box.area, other.area) / 2 for other in others):
+                others = (boxes[j] for j in neighbours[i].tolist() if j in boxes)
+                if not any(_mostly_covers(box, other) for other in others):
                     boxes[i] = box
                     queue.append(i)
                     free.remove(i)
         mosaics.append(Mosaic([(scenes[i], (boxes[i].x0, boxes[i].y0)) for i in sorted(boxes)]))
     return mosaics
+
+
+def _mostly_covers(a: Box, b: Box) -> bool:
+    if a.x1 <= b.x0 or b.x1 <= a.x0 or a.y1 <= b.y0 or b.y1 <= a.y0:
+        return False
+    return (a & b).area > min(a.area, b.area) / 2
 
 
 def footprints(mosaics: Sequence[Mosaic]) -> list[GeoSeries]:

@@ -52,7 +52,8 @@ def _settings(location: Location) -> rasterio.Env:
     options = {'GDAL_DISABLE_READDIR_ON_OPEN': 'EMPTY_DIR' if is_remote(location) else 'TRUE'}
     if multiprocessing.parent_process():  # A fork has GDAL's thread pool, but not its threads.
         options['GDAL_NUM_THREADS'] = '1'
-    return rasterio.Env(**options, **network_options())
+    plain = isinstance(location, Path) and location.suffix.lower() in ('.tif', '.png', '.jpg')
+    return rasterio.Env(**options, **{} if plain else network_options())
 
 
 def _opened(location: Location, **options: str) -> rasterio.DatasetReader:
@@ -80,8 +81,10 @@ def open_once(path: Path) -> Iterator[rasterio.DatasetReader]:
 
 @lru_cache(maxsize=128)
 def _handle(location: Location, *_: object) -> rasterio.DatasetReader:
+    # Headers have been read by now, and a TIFF opens several times as fast without its CRS.
+    is_tiff = isinstance(location, Path) and location.suffix.lower() in ('.tif', '.tiff')
     with _settings(location):
-        raster = _opened(location)
+        raster = _opened(location, **{'GEOREF_SOURCES': 'NONE'} if is_tiff else {})
         raster.mask_flag_enums  # noqa: B018 - GDAL seeks a .msk file when first asked.
     return raster
 
@@ -104,10 +107,11 @@ def version_of(location: Location) -> object:
 
 
 def read_raster[T](location: Location, read: Callable[[rasterio.DatasetReader], T]) -> T:
-    """Call a function on an open raster. A remote one gets several attempts.
+    """Call a function on an open raster, which may lack its georeference.
 
     Args:
-        location: The raster. Each thread keeps its handle until the file changes.
+        location: The raster; a remote one gets several attempts. Each thread keeps its handle
+            until the file changes.
         read: What to do with it.
     """
     local, remote = isinstance(location, Path), is_remote(location)

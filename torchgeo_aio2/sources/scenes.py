@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -139,7 +140,10 @@ class Scene(ImageSource):
             window = Window(window.col_off + x, window.row_off + y, window.width, window.height)
         stack, valid = [], np.ones((window.height, window.width), bool)
         for (location, _, grid), own in groupby(self.bands, lambda band: band[:3]):
-            numbers, read = tuple(b.number for b in own), self._warped if grid else self._stored
+            numbers, read = (
+                tuple(b.number for b in own),
+                partial(self._warped, grid) if grid else self._stored,
+            )
             pixels, present = read_raster(location, lambda r: read(r, numbers, window))  # noqa: B023
             if self.nodata is None and pixels.dtype.kind != 'u':
                 without_voids(pixels, present, location)
@@ -172,15 +176,20 @@ class Scene(ImageSource):
         return pixels, valid
 
     def _warped(
-        self, raster: rasterio.DatasetReader, bands: tuple[int, ...], window: Window
+        self,
+        own: Georeference,
+        raster: rasterio.DatasetReader,
+        bands: tuple[int, ...],
+        window: Window,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Read a file that has another grid. Its nearest pixels are taken, so voids stay sharp."""
         assert self.transform is not None
         crs = self.crs.to_wkt() if self.crs else PLANE
         transform = self.transform @ Affine.translation(window.col_off, window.row_off)
         grid = {'crs': crs, 'transform': transform, 'width': window.width, 'height': window.height}
+        source = {'src_crs': own.crs.to_wkt() if own.crs else crs, 'src_transform': own.transform}
         how = {'dtype': 'float64', 'nodata': np.nan, 'resampling': Resampling.nearest}
-        with WarpedVRT(raster, src_crs=raster.crs or crs, tolerance=1e-6, **grid, **how) as warped:
+        with WarpedVRT(raster, tolerance=1e-6, **source, **grid, **how) as warped:
             pixels = warped.read(bands)
         valid = (np.abs(pixels) < 1e30).all(0)
         return np.where(valid, pixels, 0).astype(raster.dtypes[bands[0] - 1]), valid

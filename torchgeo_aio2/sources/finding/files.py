@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+import rasterio
 from rasterio.drivers import raster_driver_extensions
 
 from ...errors import InputError
@@ -38,7 +40,12 @@ def find_rasters(where: str | Path, argument: str, ours_too: bool = True) -> lis
         if (path := Path(os.path.abspath(Path(where).expanduser()))).is_file():
             return [_with_bands(read_header(path))]
         reasons: list[InputError] = []
-        headers = list(_rasters(find_files(where, argument, _is_dataset), reasons))
+        paths = find_files(where, argument, _is_dataset)
+        # Most of the time to open a GeoTIFF goes into checking its CRS against the EPSG's
+        # database, which is needed only once for all files with the same keys.
+        with rasterio.Env(GTIFF_SRS_SOURCE='GEOKEYS'):
+            headers = list(_rasters(paths, reasons))
+        headers = _with_checked_crs(headers)
     theirs = [header for header in headers if not header.is_ours] or headers * ours_too
     if not theirs:
         reason = f' For one: {reasons[0]}' if reasons else ''
@@ -71,6 +78,16 @@ def _rasters(paths: list[Path], reasons: list[InputError]) -> Iterator[RasterHea
             if 'not recognized as' not in str(error) or path.suffix[1:].lower() in suffixes:
                 raise
             reasons.append(error)
+
+
+def _with_checked_crs(headers: list[RasterHeader]) -> list[RasterHeader]:
+    keys = [header.place.crs and header.place.crs.srs for header in headers]
+    examples = dict(zip(keys, headers, strict=True))
+    checked = {key: key and read_header(own.location).place.crs for key, own in examples.items()}
+    return [
+        header._replace(place=replace(header.place, crs=checked[key]))
+        for header, key in zip(headers, keys, strict=True)
+    ]
 
 
 def without_sources(headers: list[RasterHeader]) -> list[RasterHeader]:

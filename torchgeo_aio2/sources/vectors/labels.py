@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import rasterio
 import shapely
 from geopandas import GeoDataFrame
 from pyproj import CRS
@@ -18,11 +17,11 @@ from pyproj.transformer import AreaOfInterest, TransformerGroup
 from ...errors import InputError, listing
 from ..boxes import Box
 from ..geometry import clipped, repaired, transformed
+from ..headers import read_header
 from ..labelled import LabelSource
 from ..legend import CLASS_INDEX, GIVEN_ID, UNMAPPED, Classes, Key, Legend, key, vector_legend
 from ..mosaics import Mosaic, footprints
 from ..offsets import Offsets, translated
-from ..opening import read_raster
 from ..overlap import unchanged
 from ..polygons import PolygonIndex, file_outlines, to_mosaic_crs
 from ..scenes import Images, Scene
@@ -56,7 +55,7 @@ def read_polygons(
     """
     if not mosaics[0].georeferenced:
         first = mosaics[0].scenes[0]
-        if isinstance(first, Scene) and read_raster(first.first_file[0], _has_control_points):
+        if isinstance(first, Scene) and read_header(first.first_file[0]).by_points:
             raise InputError(
                 f'{first.name} is placed only by control points (GCPs or RPCs), so it has no pixel '
                 f'grid for {layer}. Warp it first: gdalwarp {first.path.name} warped.tif'
@@ -66,10 +65,6 @@ def read_polygons(
             'Georeference the images, or give masks as `labels`.'
         )
     return to_mosaic_crs(layer.polygons(footprints(mosaics), columns), mosaics[0])
-
-
-def _has_control_points(raster: rasterio.DatasetReader) -> bool:
-    return bool(raster.gcps[0] or raster.rpcs)
 
 
 def on_imagery_only(layer: Layer, mosaics: Sequence[Mosaic]) -> Layer:
