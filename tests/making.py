@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import geopandas
 import numpy as np
+import pandas as pd
 import rasterio
 import shapely
 import torch
@@ -17,6 +18,9 @@ from rasterio import features
 from torchgeo.main import main
 
 from torchgeo_aio2 import AIO2Segmentation, SceneDataModule, cli
+from torchgeo_aio2.inference.candidates import CandidateExtractor
+from torchgeo_aio2.inference.drafting import rank_keys
+from torchgeo_aio2.inference.given import KnownLabels
 from torchgeo_aio2.sources.geometry import transformed
 
 ACCELERATOR = os.environ.get('AIO2_ACCELERATOR', 'cpu')
@@ -188,6 +192,17 @@ def export(data=None, options=None, model=None):
     torchgeo('fit', *config(data, model, trainer, options or {}, task='tests.making.Perfect'))
     latest = max(Path('review').glob('*.gpkg'), key=lambda path: (len(path.name), path.name))
     return geopandas.read_file(latest, layer='additions')
+
+
+def searched(window, rule, options, inputs):
+    """Return the additions of a search, best first."""
+    first, known = inputs.mosaics[0], KnownLabels(inputs, rule.background_class)
+    rows = pd.concat(
+        CandidateExtractor(window, rule, options, first, known.index).search(inputs.imagery_sets)
+    )
+    return rows.iloc[
+        np.lexsort(rank_keys(rows.geometry.to_numpy(), rows['score'], first.pixel_size))
+    ]
 
 
 def last_checkpoint():

@@ -134,6 +134,9 @@ FIRST_SURVEY, SURVEY_GROWTH = 100, (2, 10)
 SURVEY_PIXELS, SURVEY_SHARE = 4_000_000, 0.05
 #: An export measures up to this many pixels in any case.
 EXPORT_SURVEY_PIXELS = 64_000_000
+#: On large imagery it stops after this many, or a sixteenth, if of at least so many objects there
+#: less than this share moves.
+GLANCE_PIXELS, GLANCE_OBJECTS, GLANCE_MOVED = 2_000_000, 100, 0.02
 #: A given object can be called absent only if the imagery covers this share of it.
 SEEN_SHARE = 0.8
 #: Its score is lower by this share if its outline follows edges as well as others' do.

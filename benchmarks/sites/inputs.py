@@ -122,7 +122,7 @@ def cropped(name, seed, work):
     boxes = (Box(x, y, x, y).grown(n).inside(mosaic.box) & mosaic.box for n in range(8, 9999, 4))
     box = next(b for b in boxes if shapely.intersects(shapely.box(*b), given).sum() >= 50)
 
-    return made(work / f'{name}-crop-{seed}.tif', lambda p: _write(p, mosaic, box)), labels
+    return made(work / f'{name}-crop-{seed}.tif', lambda p: write_part(p, mosaic, box)), labels
 
 
 def georeferenced(name, seed, work):
@@ -133,12 +133,12 @@ def georeferenced(name, seed, work):
         folder.mkdir()
         for mosaic in make_mosaics(find_scenes(images, 'images')):
             for scene, box in zip(mosaic.scenes, mosaic.boxes, strict=True):
-                _write(folder / f'{scene.path.stem}.tif', mosaic, box)
+                write_part(folder / f'{scene.path.stem}.tif', mosaic, box)
 
     return made(work / f'{name}-geotiffs', write), labels
 
 
-def _write(path, mosaic, box):
+def write_part(path, mosaic, box):
     transform = mosaic.transform @ Affine.translation(box.x0, box.y0)
     layout = {'height': box.shape[0], 'width': box.shape[1], 'count': 3, 'dtype': 'uint8'}
     with rasterio.open(path, 'w', crs=mosaic.crs, transform=transform, **layout) as file:

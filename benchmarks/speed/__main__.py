@@ -14,10 +14,12 @@ CASES = [
     *(f'reading:{case}' for case in ('plain', 'deflate', 'tiles', 'many', 'tenth', 'huge')),
     'country:pbf',
     *(f'training:{case}' for case in ('steps', 'stock', 'cct')),
-    *(f'exporting:{case}' for case in ('commands', 'resnet18', 'tenth', 'huge')),
+    'predicting:banepa',
+    *(f'exporting:{case}' for case in ('usual', 'lake', 'vertices', 'workers')),
     *(f'merging:{case}' for case in ('gpkg', 'parquet', 'fgb', 'geojson')),
 ]
-GPU_CASES = ['cuda:resnet18', 'cuda:resnet101']
+#: These need a GPU, or half an hour.
+FURTHER_CASES = ['cuda:resnet18', 'cuda:resnet101', 'exporting:country']
 
 
 def call(name, function, work):
@@ -35,7 +37,7 @@ def call(name, function, work):
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        'cases', nargs='*', help=f'beginnings of any of {CASES}, the default, or of {GPU_CASES}'
+        'cases', nargs='*', help=f'beginnings of any of {CASES}, the default, or of {FURTHER_CASES}'
     )
     parser.add_argument(
         '--work', type=Path, default=Path('runs/benchmarks'), help='for generated files'
@@ -45,6 +47,6 @@ if __name__ == '__main__':
     with ProcessPoolExecutor(
         1, multiprocessing.get_context('spawn'), max_tasks_per_child=1
     ) as pool:
-        for name in (n for n in CASES + GPU_CASES if n.startswith(tuple(args.cases or CASES))):
+        for name in (n for n in CASES + FURTHER_CASES if n.startswith(tuple(args.cases or CASES))):
             for function in ('prepare', 'run'):
                 pool.submit(entry, name, function, args.work.absolute()).result()

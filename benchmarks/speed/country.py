@@ -50,6 +50,6 @@ def run(work, case):
     data = SceneDataModule(*prepare(work, case), where='building IS NOT NULL')
     seconds, _ = timed(lambda: (data.setup('fit'), data.training_imagery.labels.check_exportable()))
     yield (
-        f'A town of {len(data.training_imagery.labels.frame):,} houses from {SIDE**2:,} ways: '
+        f'A town of {len(data.training_imagery.labels.shapes):,} houses from {SIDE**2:,} ways: '
         f'{seconds:.0f} s, and {peak_memory():.2f} GB with the imports'
     )

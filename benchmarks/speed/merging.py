@@ -15,7 +15,7 @@ import shapely
 from benchmarks.speed.scenes import CRS
 from benchmarks.speed.timing import race
 from torchgeo_aio2.files import atomic
-from torchgeo_aio2.review.geopackage import write_corrections
+from torchgeo_aio2.review.geopackage import REMOVAL_FIELDS, write_layer, write_run
 from torchgeo_aio2.sources.vectors.copying import copy_layer
 from torchgeo_aio2.sources.vectors.layer import Layer
 from torchgeo_aio2.sources.vectors.tables import Changes
@@ -92,7 +92,10 @@ def _write_review(path, count):
         'inputs': {'images': [], 'vector_labels': [labels], 'reviews': []},
         'classes': [{'id': 1, 'name': 'house', 'value': 'house', 'corrected': True}],
     } | {name: {} for name in ('configuration', 'training', 'thumbnails')}
-    write_corrections(path, additions, rows[:0].assign(origin=''), run, {'additions': ''})
+    write_layer(path, 'additions', additions.assign(flags=None, sample=0))
+    write_layer(path, 'labels', rows[:0].assign(origin='', dx_m=0.0, dy_m=0.0))
+    write_layer(path, 'removals', rows[:0].reindex(columns=[*REMOVAL_FIELDS, 'geometry']))
+    write_run(path, run, {'additions': ''})
 
 
 def run(work, case):

@@ -11,7 +11,7 @@ import torch
 from lightning import Trainer
 
 from torchgeo_aio2 import AIO2Segmentation, DemoDataModule, ExportCorrections
-from torchgeo_aio2.inference import candidates
+from torchgeo_aio2.inference import drafting
 
 QUIET = {'logger': False, 'enable_progress_bar': False, 'enable_model_summary': False}
 
@@ -39,7 +39,7 @@ def run(work, case):
         return task, data
 
     with TemporaryDirectory(dir=work) as folder:
-        with counted(candidates, 'part'), counted(candidates, 'draw_all'):
+        with counted(drafting, 'part'), counted(drafting, 'draw_all'):
             runs = [fit(True, 200, ExportCorrections(folder))]
         count = pyogrio.read_info(f'{folder}/corrections.gpkg', 'additions')['features']
         runs.append(fit(False, 41))

@@ -71,3 +71,34 @@ def _draw(folder, side, corners, tile, mapped, options):
                 )
         for file in files:
             file.close()
+
+
+def repeated(folder, image, labels, times):
+    """Lay a square scene and its labels out some times each way, with a VRT for the imagery."""
+    if not folder.exists():
+        with atomic(folder) as partial, rasterio.open(image) as source:
+            partial.mkdir()
+            side, place, given = source.width, source.transform, geopandas.read_file(labels)
+            given = given.to_crs(source.crs)[['geometry']]
+            corners = [(x * side, y * side) for y in range(times) for x in range(times)]
+            for x, y in corners:
+                moved = given.set_geometry(given.translate(x * place.a, y * place.e))
+                moved.to_file(partial / 'labels.gpkg', append=bool(x or y), promote_to_multi=True)
+            size = f'xSize="{side}" ySize="{side}"'
+            bands = (
+                f'<VRTRasterBand dataType="Byte" band="{band}">'
+                + ''.join(
+                    f'<SimpleSource><SourceFilename>{image}</SourceFilename><SourceBand>{band}'
+                    f'</SourceBand><SrcRect xOff="0" yOff="0" {size}/>'
+                    f'<DstRect xOff="{x}" yOff="{y}" {size}/></SimpleSource>'
+                    for x, y in corners
+                )
+                + '</VRTRasterBand>'
+                for band in (1, 2, 3)
+            )
+            (partial / 'image.vrt').write_text(
+                f'<VRTDataset rasterXSize="{side * times}" rasterYSize="{side * times}">'
+                f'<SRS>{source.crs}</SRS><GeoTransform>{str(place.to_gdal())[1:-1]}</GeoTransform>'
+                f'{"".join(bands)}</VRTDataset>'
+            )
+    return folder / 'image.vrt', folder / 'labels.gpkg'

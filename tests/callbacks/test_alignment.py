@@ -58,7 +58,7 @@ def site(shapes=OFF, name='a.gpkg', **fields):
 def moves_of(shapes, **options):
     imagery = SceneDataModule(**site(shapes)).training_imagery
     offsets = find_offsets([imagery], None, options.get('max_shift'), 1 << 30)
-    return offsets.of(imagery.labels.frame) / [0.3, -0.3]
+    return offsets.of(imagery.labels.shapes.polygons.to_frame('geometry')) / [0.3, -0.3]
 
 
 def layer(name, path=REVIEW):
@@ -100,7 +100,10 @@ def test_a_survey_of_bounded_memory_moves_all_objects(monkeypatch):
     imagery = SceneDataModule(**site()).training_imagery
     offsets = find_offsets([imagery], None, 6, 1 << 30)
     assert len(offsets.anchors) <= 16
-    assert np.abs(offsets.of(imagery.labels.frame) - [-1.5, 0.9]).max() < 0.2
+    assert (
+        np.abs(offsets.of(imagery.labels.shapes.polygons.to_frame('geometry')) - [-1.5, 0.9]).max()
+        < 0.2
+    )
 
 
 class Watching(AIO2Segmentation):

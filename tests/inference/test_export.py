@@ -32,6 +32,7 @@ from tests.making import (
     picture,
     raster,
     saved,
+    searched,
     torchgeo,
     town,
     vector,
@@ -39,8 +40,7 @@ from tests.making import (
 from torchgeo_aio2 import SceneDataModule
 from torchgeo_aio2.data.profile import DataProfile
 from torchgeo_aio2.inference import windows as inference
-from torchgeo_aio2.inference.candidates import CandidateExtractor, PolygonOptions
-from torchgeo_aio2.inference.given import given_polygons
+from torchgeo_aio2.inference.candidates import PolygonOptions
 from torchgeo_aio2.inference.windows import SlidingWindow
 from torchgeo_aio2.methods.aio2.o2c import missed_objects
 from torchgeo_aio2.methods.aio2.rule import CorrectionRule
@@ -113,6 +113,7 @@ def pixelwise(image, valid):
 
 
 pixelwise.classes, pixelwise.instance_classes, pixelwise.profile = 'abc', [], DataProfile()
+pixelwise.device = torch.device('cpu')
 
 
 @settings(max_examples=12)
@@ -141,13 +142,9 @@ def test_any_tiling_equals_the_whole_scene_at_once(
     labels, rule = raster(f'{seed}/mask.tif', mask), CorrectionRule([2, 1], background)
 
     def search(images, patch, block, options):
-        monkeypatch.setattr(inference, 'BLOCK', block)
-        (imagery,) = SceneDataModule(images, labels).export_imagery
-        first = imagery.mosaics[0]
-        known = given_polygons(imagery, first, background)
-        return CandidateExtractor(
-            SlidingWindow(pixelwise, (patch, patch)), rule, options, first, known
-        ).run([imagery])
+        monkeypatch.setattr(inference, 'BLOCK', block // 2)
+        inputs = SceneDataModule(images, labels).export_inputs()
+        return searched(SlidingWindow(pixelwise, (patch, patch)), rule, options, inputs)
 
     exact = search(f'{seed}/{cut}', patch, block, PolygonOptions(0, 1, 0))
     scores = pixelwise(torch.from_numpy(image)[None].float(), None)
@@ -176,7 +173,7 @@ def test_blending_leaves_no_seam():
 
     bad_edges.classes = 'a'
     imagery = SceneDataModule(town()['images']).predict_imagery
-    (block,) = SlidingWindow(bad_edges, (32, 32)).blocks(imagery)
+    block = SlidingWindow(bad_edges, (32, 32)).block(imagery, 0, imagery.mosaics[0].box)
     assert block.scores[0, 1:-1, 1:-1].min() > 0.75
 
 

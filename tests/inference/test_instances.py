@@ -29,6 +29,7 @@ from tests.making import (
     picture,
     raster,
     saved,
+    searched,
     torchgeo,
     town,
     vector,
@@ -36,8 +37,7 @@ from tests.making import (
 from torchgeo_aio2 import AIO2Segmentation, Predictor, SceneDataModule
 from torchgeo_aio2.data.profile import DataProfile
 from torchgeo_aio2.inference import windows
-from torchgeo_aio2.inference.candidates import CandidateExtractor, PolygonOptions
-from torchgeo_aio2.inference.given import known_labels
+from torchgeo_aio2.inference.candidates import PolygonOptions
 from torchgeo_aio2.methods.aio2 import CorrectionRule
 from torchgeo_aio2.methods.instances import beside_change, outline_loss
 from torchgeo_aio2.review.measures import measure
@@ -51,6 +51,7 @@ class Bands:
     """Reads the probability of an object from the first band, and of an outline from the second."""
 
     classes, instance_classes, profile = 'ab', (1,), DataProfile()
+    device = torch.device('cpu')
 
     def with_outline(self, image, valid):
         return torch.cat([1 - image[:, :1], image[:, :2]], 1)
@@ -65,13 +66,12 @@ def evidence(shapes):
 def search(images, labels, **options):
     inputs = SceneDataModule(images, labels).export_inputs()
     window, rule = windows.SlidingWindow(Bands(), (32, 32)), CorrectionRule([1], 0)
-    arguments = PolygonOptions(**options), inputs.mosaics[0], known_labels(inputs, 0)
-    return CandidateExtractor(window, rule, *arguments).run(inputs.imagery_sets)
+    return searched(window, rule, PolygonOptions(**options), inputs)
 
 
 @pytest.mark.parametrize('files', ['one', 'adjoining', 'off the grid', 'overlapping', 'mask'])
 def test_a_terrace_is_parted_into_houses(monkeypatch, files):
-    monkeypatch.setattr(windows, 'BLOCK', 48)
+    monkeypatch.setattr(windows, 'BLOCK', 24)
     image, mapped = evidence(TERRACE), TERRACE[:1]
     cuts = {'one': [], 'mask': [], 'overlapping': [80, 50]}.get(files, [64, 64])
     raster('images/a.tif', image[..., : cuts[0]] if cuts else image)
@@ -115,7 +115,7 @@ def test_outlines_are_valid_disjoint_and_independent_of_the_blocks(
     files = raster(f'{seed}.tif', image, valid=valid), vector(f'{seed}.gpkg', shapes[-6:])
     results = []
     for side in (1024, block):
-        monkeypatch.setattr(windows, 'BLOCK', side)
+        monkeypatch.setattr(windows, 'BLOCK', side // 2)
         results.append(search(*files, outline=outline))
     whole, blocked = (rows.geometry.to_numpy() for rows in results)
     assert len(whole) == len(blocked) > 3 and shapely.is_valid(whole).all()

@@ -123,8 +123,8 @@ def test_one_file_per_band_and_choosing_bands():
     np.testing.assert_array_equal(whole(chosen)['image'], IMAGE[[2, 0]])
     with pytest.raises(ValueError, match=r'bands: .*B0\.tif has no band 4'):
         module(images=[files], labels=labels, bands=[4])
-    raster('B1.tif', IMAGE[1, ::2, ::2], PLACE @ Affine.scale(2))
-    with pytest.raises(ValueError, match=r'B1\.tif is not on the pixel grid'):
+    raster('B1.tif', IMAGE[1, ::2, ::2], PLACE @ Affine.translation(500, 0))
+    with pytest.raises(ValueError, match=r'B1\.tif does not show the ground'):
         module(images=[files], labels=labels)
 
 

@@ -77,8 +77,9 @@ def test_training_and_test_labels_may_be_of_different_kinds(training, testing):
 
 def test_background_declared_as_nodata():
     labels = raster('m.tif', MASK, nodata=0)
+    np.testing.assert_array_equal(mask_of(labels), MASK)
     with pytest.raises(ValueError, match='nodata counts only if it is listed'):
-        mask_of(labels)
+        mask_of(raster('two.tif', MASK * np.arange(1, SIZE + 1, dtype='u1').clip(0, 20), nodata=0))
     np.testing.assert_array_equal(mask_of(labels, classes={0: 0, 1: 1}), MASK)
 
 

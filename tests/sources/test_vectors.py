@@ -190,7 +190,7 @@ def test_nothing_on_the_imagery(shapes):
 def test_distant_labels_are_not_read():
     far = [shapely.box(x, 0, x + 5, 5) for x in range(500, 5000, 10)]
     data = module(images=raster('a.tif', picture()), labels=vector('a.gpkg', far + MAPPED))
-    assert len(data.training_imagery.labels.frame) == len(MAPPED)
+    assert len(data.training_imagery.labels.shapes) == len(MAPPED)
 
 
 def test_distant_imagery_is_searched_but_not_taught(caplog):
@@ -254,7 +254,7 @@ def test_features_keep_their_ids_through_reading_and_rasterising(first):
     ids = [first + 3 * n for n in range(len(shapes))]
     frame(shapes, fid=ids).to_crs(4326).to_file('a.gpkg')
     imagery = module(images=raster('a.tif', picture()), labels='a.gpkg').training_imagery
-    assert imagery.labels.features().index.tolist() == [ids[1], ids[3], ids[4]]
+    assert next(imagery.labels.features()).index.tolist() == [ids[1], ids[3], ids[4]]
     (mosaic,) = imagery.mosaics
     painted = imagery.labels.read_ids(mosaic, mosaic.box)
     np.testing.assert_array_equal(painted == ids[3], burnt([shapes[3]]))

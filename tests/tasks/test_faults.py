@@ -77,7 +77,7 @@ def unharmed(tmp_path_factory):
 @pytest.mark.parametrize('seed', range(20))
 def test_a_killed_fit_resumes_and_harms_nothing(unharmed, seed):
     final, lines, earlier = unharmed
-    place = [None, 'rewind', 'save_checkpoint', 'write_corrections', 'new_round'][seed % 5]
+    place = [None, 'rewind', 'save_checkpoint', 'write_round', 'new_round'][seed % 5]
     function = place or np.random.default_rng(seed).choice(lines)
     moment, seen = np.random.default_rng(seed).integers(lines.count(function)), count()
     Path('review').mkdir()

@@ -61,7 +61,7 @@ class AlignLabels(Callback):
         if trainer.is_global_zero:
             window = None
             if task.schedule.phase.has_learnt:
-                window = window_for(trainer, task.to_predictor(predict_with='teacher'), data, 0)
+                window = window_for(trainer, task.to_predictor(predict_with='teacher'), data)
             taught = step * data.batch_size * data.shape[0] * data.shape[1]
             pixels = max(tuning.SURVEY_PIXELS, int(tuning.SURVEY_SHARE * taught))
             found = find_offsets(data.map_imagery, window, task.settings.max_shift, pixels)

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
@@ -11,6 +10,7 @@ from ..data.auto import log_choices
 from ..errors import redacted
 from ..files import atomic
 from ..models.compact import COMPACT
+from ..models.speed import has_bfloat16
 from .trainers import config_saver
 
 
@@ -19,17 +19,11 @@ def choose_precision(trainer: Trainer) -> None:
     saver, device = config_saver(trainer), trainer.strategy.root_device.type
     if saver is None or saver.config.trainer.precision or saver.config.trainer.plugins:
         return
-    if _has_bfloat16(device):
+    if has_bfloat16(device):
         trainer.strategy.precision_plugin = MixedPrecision('bf16-mixed', device)
     saver.config.trainer.precision = trainer.precision
     if trainer.is_global_zero:
         log_choices({'precision': trainer.precision})
-
-
-def _has_bfloat16(device: str) -> bool:
-    if device == 'cuda':
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == 'cpu' and torch.cpu._is_avx512_bf16_supported()
 
 
 def record_choices(config: Any, task: Any) -> None:

@@ -14,13 +14,14 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from ..errors import InputError, redacted
 from ..files import local_path, staging
 from ..inference.candidates import PolygonOptions
+from ..inference.executors import Workers
 from ..inference.export import export_corrections
-from ..inference.offsets import find_offsets
+from ..inference.offsets import export_offsets
 from ..inference.outlines import Outline
 from ..models.checkpoints import load_checkpoint, own_state
+from ..review.geopackage import read_table
 from ..sources import LabelledImagery
 from ..sources.offsets import Offsets
-from ..tuning import EXPORT_SURVEY_PIXELS, SURVEY_SHARE
 from .journal import Journal
 from .phase import Phase
 from .trainers import check_overlap, config_saver, find_callback, is_trial, run_folder, window_for
@@ -43,8 +44,11 @@ class ExportCorrections(Callback):
         min_area: float | None = None,
         sliver_radius: int | None = None,
         simplify: float = 1.0,
-        overlap: float = 0.25,
         corrected_mask: bool = False,
+        overlap: float | None = None,
+        mixed_precision: bool = True,
+        workers: int = 1,
+        scheduler: str | None = None,
     ) -> None:
         """Say where and how.
 
@@ -57,12 +61,17 @@ class ExportCorrections(Callback):
                 fits is no addition; default by the labelled objects' size.
             simplify: How far, in pixels, simplifying may move a smooth outline; 0 keeps
                 the pixels.
-            overlap: The share of a patch that is blended with the next.
             corrected_mask: Whether to write the labels with their additions as rasters too.
+            overlap: If given, windows are patches that share this much with the next; by default
+                they are as large as suits the network and the device.
+            mixed_precision: Whether to use bfloat16 where the hardware has it.
+            workers: The number of local processes that share the blocks.
+            scheduler: The address of a Dask scheduler, whose workers then share them.
         """
         self.output_dir = local_path(output_dir, 'output_dir').absolute()
         self.options = PolygonOptions(min_area, sliver_radius, simplify, corrected_mask, outline)
-        self.overlap = check_overlap(overlap)
+        self.overlap, self.mixed_precision = check_overlap(overlap), mixed_precision
+        self.workers = Workers(workers, scheduler)
 
     def check(self, task: Any) -> None:
         """Refuse now what would fail once the search is over."""
@@ -166,22 +175,24 @@ class ExportCorrections(Callback):
             'training': self._history(trainer, task, path, checkpoint),
         }
         del checkpoint
-        window = window_for(trainer, predictor, task.data, self.overlap)
+        window = window_for(trainer, predictor, task.data, self.overlap, self.mixed_precision)
 
         def measure(imagery: LabelledImagery) -> Offsets:
-            pixels = max(EXPORT_SURVEY_PIXELS, int(SURVEY_SHARE * imagery.pixels))
-            network = window if phase.has_learnt else None
-            return find_offsets([imagery], network, task.settings.max_shift, pixels)
+            return export_offsets(
+                imagery, window if phase.has_learnt else None, task.settings.max_shift
+            )
 
         how = task.rule, self.options, self.output_dir, run
-        result = export_corrections(window, inputs, *how, measure if task.aligns else None)
+        result = export_corrections(
+            window, inputs, *how, measure if task.aligns else None, self.workers
+        )
         if result is None:
             return
-        written, additions = result
+        written, count = result
         if not inputs.mosaics[0].georeferenced:
             log.info('With no georeference, coordinates are pixels (x = column, y = -row).')
         log.info(f'Searched with the network of epoch {run["epoch"]}: {path}')
         log.info(f'QGIS project: {written.with_suffix(".qgs")}')
-        log.info(f'Wrote {len(additions):,} additions to {written}')
+        log.info(f'Wrote {count:,} additions to {written}')
         if hasattr(task.data, 'judge_additions'):
-            log.info(task.data.judge_additions(additions))
+            log.info(task.data.judge_additions(read_table(written, 'additions')))

@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import BasePredictionWriter
 
 from ..errors import listing
 from ..files import local_path
+from ..inference.executors import Workers
 from ..inference.rasters import write_predictions
 from .lightning_internals import returns_predictions
 from .trainers import check_overlap, config_saver, find_callback, run_folder, window_for
@@ -19,15 +20,28 @@ log = logging.getLogger(__name__)
 class WritePredictions(Callback):
     """Writes class and probability rasters; our tasks add it to ``predict`` by themselves."""
 
-    def __init__(self, output_dir: str | Path | None = None, overlap: float = 0.25) -> None:
+    def __init__(
+        self,
+        output_dir: str | Path | None = None,
+        overlap: float | None = None,
+        *,
+        mixed_precision: bool = True,
+        workers: int = 1,
+        scheduler: str | None = None,
+    ) -> None:
         """Say where and how.
 
         Args:
             output_dir: The folder; default "predictions" in the run's log folder.
-            overlap: The share of a patch that is blended with the next.
+            overlap: If given, windows are patches that share this much with the next; by default
+                they are as large as suits the network and the device.
+            mixed_precision: Whether to use bfloat16 where the hardware has it.
+            workers: The number of local processes that share the blocks.
+            scheduler: The address of a Dask scheduler, whose workers then share them.
         """
         self.output_dir = local_path(output_dir, 'output_dir') if output_dir else None
-        self.overlap = check_overlap(overlap)
+        self.overlap, self.mixed_precision = check_overlap(overlap), mixed_precision
+        self.workers = Workers(workers, scheduler)
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
         """Cut Lightning's own loop over patches short if nobody would receive its results."""
@@ -44,6 +58,12 @@ class WritePredictions(Callback):
         for domain, task in module.parts.items():
             if self._rasters_only or task.data.has_scenes:
                 folder = Path(self.output_dir or run_folder(trainer) / 'predictions', domain)
-                window = window_for(trainer, task.to_predictor(), task.data, self.overlap)
-                if written := write_predictions(window, task.data.predict_imagery, folder):
+                window = window_for(
+                    trainer, task.to_predictor(), task.data, self.overlap, self.mixed_precision
+                )
+                lasting = self.output_dir or local_path(
+                    trainer.default_root_dir, 'default_root_dir'
+                )
+                how = folder, self.workers, lasting.absolute()
+                if written := write_predictions(window, task.data.predict_imagery, *how):
                     log.info(f'Wrote to {folder}: {listing(path.name for path in written)}')

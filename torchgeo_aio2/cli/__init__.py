@@ -39,7 +39,14 @@ def _export(args: argparse.Namespace) -> None:
     if args.images:  # The configuration's other places belong to the old area.
         area |= dict.fromkeys(['val_images', 'val_labels', 'predict_images', 'area', 'reviews'])
     overrides = [f'--data.{k}={v or "null"}' for k, v in area.items() if v or args.images]
-    export(args.config, [*overrides, *args.overrides], args.ckpt_path, args.output_dir)
+    export(
+        args.config,
+        [*overrides, *args.overrides],
+        args.ckpt_path,
+        args.output_dir,
+        args.workers,
+        args.scheduler,
+    )
 
 
 def _merge(args: argparse.Namespace) -> None:
@@ -116,6 +123,8 @@ def _parser() -> argparse.ArgumentParser:
     add('--images', help="a new area to search; default the configuration's imagery")
     add('--labels', help='its map, which may be partial; with --images, default none')
     add('--output-dir', help="the folder; default the configuration's")
+    add('--workers', type=int, metavar='N', help='local processes that share the blocks')
+    add('--scheduler', metavar='ADDRESS', help='a Dask scheduler, or its file, to share them on')
 
     add = command('merge', _merge, 'write the map with the accepted changes').add_argument
     add('gpkg', metavar='GPKG', help='a reviewed corrections.gpkg')

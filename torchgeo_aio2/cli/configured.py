@@ -21,6 +21,7 @@ from ..data.preview import preview
 from ..data.summary import count_mask_objects
 from ..errors import InputError
 from ..files import atomic, existing, numbered_name, refuse_existing
+from ..inference.executors import Workers
 from ..models.checkpoints import load_checkpoint
 from ..sources.headers import CHECK_SOFTWARE
 from ..tasks.arguments import given_arguments
@@ -158,7 +159,14 @@ def check(config: str, overrides: Sequence[str], picture: Path | None) -> None:
     log.info('Ready to train.')
 
 
-def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: Path | None) -> None:
+def export(
+    config: str,
+    overrides: Sequence[str],
+    checkpoint: str,
+    output_dir: Path | None,
+    workers: int | None,
+    scheduler: str | None,
+) -> None:
     """Write a round of review files from a checkpoint, with the configuration's export options.
 
     Args:
@@ -166,6 +174,8 @@ def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: P
         overrides: Further arguments, as for ``torchgeo fit``.
         checkpoint: The checkpoint whose teacher searches.
         output_dir: The folder; default that of the configuration's ExportCorrections.
+        workers: The number of local processes; likewise.
+        scheduler: The address of a Dask scheduler; likewise.
     """
     path = existing(checkpoint, '--ckpt-path')
     cli = Configured(['--config', config, '--ckpt_path', str(path), *overrides])
@@ -177,6 +187,8 @@ def export(config: str, overrides: Sequence[str], checkpoint: str, output_dir: P
     exporter = cli.exporters[0] if cli.exporters else ExportCorrections('')
     exporter.output_dir = (output_dir or exporter.output_dir).absolute()
 
+    if workers is not None or scheduler:
+        exporter.workers = Workers(1 if workers is None else workers, scheduler)
     cli.trainer.callbacks.append(journal := Journal())  # type: ignore[attr-defined]
     try:
         task.use_arguments(given_arguments(cli.trainer, task))

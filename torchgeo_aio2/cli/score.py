@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import shapely
 import yaml
 from geopandas import GeoDataFrame
@@ -39,7 +40,7 @@ def compare(
     imagery = reader.imagery(scenes, truth, '--truth')
     first, legend = imagery.mosaics[0], imagery.labels.legend.table()
     additions, given = read_review(path), repaired(on_imagery(read_table(path, 'labels')))
-    whole = repaired(given_polygons(imagery, first, None))
+    whole = repaired(pd.concat(given_polygons(imagery, first, None), ignore_index=True))
     if first.georeferenced:
         additions, given = to_mosaic_crs(additions, first), to_mosaic_crs(given, first)
         ground = _valid_ground(imagery.mosaics)

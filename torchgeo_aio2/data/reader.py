@@ -89,9 +89,11 @@ class SourceReader:
     def _places(self, labels: Labels | None) -> GeoSeries | None:
         """Return the shapes that say which part of a tile server is wanted."""
         if self.area:
-            return Layer(str(self.area), 'area', crs=self.vectors.crs).polygons((), []).geometry
+            return pd.concat(
+                Layer(str(self.area), 'area', crs=self.vectors.crs).polygons((), [])
+            ).geometry
         if labels and is_vector(labels):
-            return self._layer(labels, 'labels').polygons((), []).geometry
+            return pd.concat(self._layer(labels, 'labels').polygons((), [])).geometry
         return None
 
     def mosaics(self, scenes: Sequence[Scene]) -> list[Mosaic]:
@@ -205,10 +207,10 @@ class SourceReader:
         if path is None:
             return None
         layer = Layer(str(path), argument, crs=self.vectors.crs)
-        frame = read_polygons(layer, mosaics, [])
+        polygons = PolygonIndex(read_polygons(layer, mosaics, []))
         if must_overlap and argument == 'area':
-            require_overlap(layer, frame, mosaics)
-        return PolygonIndex(frame)
+            require_overlap(layer, polygons, mosaics)
+        return polygons
 
     @cached_property
     def rounds(self) -> GeoDataFrame:

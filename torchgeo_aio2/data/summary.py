@@ -51,8 +51,10 @@ def _labels(imagery: LabelledImagery, split: Split) -> Iterator[str]:
     objects = np.zeros(256, int)
     if isinstance(labels, VectorLabels):
         objects = np.bincount(labels.shapes.values, minlength=256)
-        repairs = [f'{n:,} {what}' for what, n in labels.frame.attrs['repairs'].items()]
-        yield f'Labels: {len(labels.frame):,} polygons' + f' ({"; ".join(repairs)})' * bool(repairs)
+        repairs = [f'{n:,} {what}' for what, n in (+labels.repairs).items()]
+        yield f'Labels: {len(labels.shapes):,} polygons' + f' ({"; ".join(repairs)})' * bool(
+            repairs
+        )
     else:
         yield f'Labels: {_count(len(labels.files()["masks"]), "mask")}'
     for c, name in enumerate(labels.legend.names):

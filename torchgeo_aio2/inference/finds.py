@@ -1,6 +1,6 @@
 """Counting the given objects that a model finds, on ground that it was taught and on other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,8 @@ TAUGHT, HOLDOUT, NEW = range(3)
 
 
 def count_finds(
-    given: GeoDataFrame,
-    probability: np.ndarray,
-    additions: GeoDataFrame,
+    given: Iterable[tuple[GeoDataFrame, np.ndarray]],
+    additions: Iterable[GeoDataFrame],
     ground: dict[str, Any] | None,
     mosaics: Sequence[Mosaic],
     num_classes: int,
@@ -25,8 +24,8 @@ def count_finds(
     """Count each class's given objects, those of them that are found, and its additions.
 
     Args:
-        given: The objects of the user's map, where they lie on the imagery.
-        probability: Each one's mean probability; NaN if the imagery does not show all of it.
+        given: The objects of the user's map, where they lie on the imagery, in chunks. With each
+            comes its objects' mean probability: NaN if the imagery does not show all of one.
         additions: The additions, in the same CRS.
         ground: The ``ground`` of the profile that the model was trained on. If that is not known,
             all ground counts as taught.
@@ -37,18 +36,21 @@ def count_finds(
         For each class, the three counts under ``taught``, ``unseen`` and ``holdout``, which is the
         part of the unseen ground that lies among the taught.
     """
-    labels, added = (_kind_of_ground(frame, ground, mosaics) for frame in (given, additions))
-    counts: list[dict] = [{} for _ in range(num_classes)]
-    for c, own in enumerate(counts):
-        for name, kinds in (
-            ('taught', [TAUGHT]),
-            ('unseen', [HOLDOUT, NEW]),
-            ('holdout', [HOLDOUT]),
-        ):
-            shown = probability[(given[CLASS_INDEX] == c).to_numpy() & np.isin(labels, kinds)]
-            new = (additions[CLASS_INDEX] == c).to_numpy() & np.isin(added, kinds)
-            own[name] = [int(n.sum()) for n in (np.isfinite(shown), shown > 0.5, new)]
-    return counts
+    # By what is counted, by class and by kind of ground.
+    counts = np.zeros((3, 256, 3), int)
+    for rows, probability in given:
+        where = rows[CLASS_INDEX].to_numpy(int), _kind_of_ground(rows, ground, mosaics)
+        np.add.at(counts[0], where, np.isfinite(probability))
+        np.add.at(counts[1], where, probability > 0.5)
+    for rows in additions:
+        np.add.at(
+            counts[2], (rows[CLASS_INDEX].to_numpy(int), _kind_of_ground(rows, ground, mosaics)), 1
+        )
+    kinds = {'taught': [TAUGHT], 'unseen': [HOLDOUT, NEW], 'holdout': [HOLDOUT]}
+    return [
+        {name: counts[:, c, own].sum(1).tolist() for name, own in kinds.items()}
+        for c in range(num_classes)
+    ]
 
 
 def _kind_of_ground(

@@ -105,6 +105,26 @@ def find_offsets(
     )
 
 
+def export_offsets(
+    imagery: LabelledImagery, window: SlidingWindow | None, max_shift: float | None
+) -> Offsets:
+    """Measure the offsets for an export; on large imagery, a small sample first says if any show.
+
+    Args:
+        imagery: The imagery and labels.
+        window: See :func:`find_offsets`.
+        max_shift: Likewise.
+    """
+    pixels = max(tuning.EXPORT_SURVEY_PIXELS, int(tuning.SURVEY_SHARE * imagery.pixels))
+    if imagery.pixels > 4 * tuning.GLANCE_PIXELS:
+        glance = max(tuning.GLANCE_PIXELS, min(pixels, imagery.pixels) // 16)
+        found = find_offsets([imagery], window, max_shift, glance)
+        moved = (found.field + found.own).any(1)
+        if len(moved) >= tuning.GLANCE_OBJECTS and moved.mean() < tuning.GLANCE_MOVED:
+            return found
+    return find_offsets([imagery], window, max_shift, pixels)
+
+
 def _measured(
     matches: list[Match], side: float, max_shift: float | None, first: Mosaic
 ) -> np.ndarray:

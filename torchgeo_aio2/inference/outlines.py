@@ -11,7 +11,7 @@ import shapely
 from scipy.ndimage import gaussian_filter1d
 
 from .. import tuning
-from ..sources.geometry import polygonal
+from ..sources.geometry import polygonal, simplified
 from .squaring import resampled, square_ring
 
 Outline = Literal['auto', 'square', 'smooth', 'pixels']
@@ -50,15 +50,15 @@ class Pen:
         shape = traced
         if self.outline != 'pixels':
             parts = [self._part(part, direction, neighbours) for part in _polygons(traced)]
-            shape = parts[0] if len(parts) == 1 else shapely.union_all(parts)
+            shape = _union(parts)
             limits = shapely.bounds(traced) + np.array([-1, -1, 1, 1]) * REACH
             if ((shapely.bounds(shape) - limits) * [-1, -1, 1, 1] > 0).any():
                 shape &= shapely.box(*limits)
         if (overlap := _overlap(shape, neighbours)) is not None:
-            shape -= shapely.union_all(overlap[0])
+            shape -= _union(overlap[0])
             if self.outline == 'square':
                 shape = opened(shape, tuning.SLIVER_PIXELS) & shape
-            shape = shapely.simplify(polygonal([shape])[0], TINY)
+            shape = simplified(polygonal([shape])[0], TINY)
         if shape.geom_type == 'Polygon':
             return shape
         least = TINY if self.outline == 'pixels' else min(self.least, shape.area / 2)
@@ -92,7 +92,7 @@ class Pen:
 
     def _smoothed(self, rings: list[np.ndarray], neighbours: np.ndarray) -> shapely.Geometry:
         """Return an outline with no pixel steps, which reaches into the neighbours beside it."""
-        others, smooth = shapely.union_all(neighbours), []
+        others, smooth = _union(neighbours), []
         shapely.prepare(others)
         for ring in rings:
             blurred = gaussian_filter1d(resampled(ring, 1, 16), tuning.SMOOTHING, mode='wrap')
@@ -103,6 +103,10 @@ class Pen:
             near = shapely.contains_xy(others, probes.real, probes.imag)
             smooth.append(np.where(near, probes + self.tolerance * outward, points))
         return _polygon(smooth[0], smooth[1:], self.tolerance / 2)
+
+
+def _union(shapes: np.ndarray | list) -> shapely.Geometry:
+    return shapes[0] if len(shapes) == 1 else shapely.union_all(shapes)
 
 
 def _overlap(shape: shapely.Geometry, neighbours: np.ndarray) -> tuple[np.ndarray, ...] | None:
@@ -138,7 +142,8 @@ def _withdrawn(corners: np.ndarray, overlaps: np.ndarray, size: float) -> np.nda
 
 def without_steps(shape: shapely.Geometry) -> shapely.Geometry:
     """Return a traced shape with its pixel steps straightened outwards, so that it covers them."""
-    plain = shapely.simplify(shapely.normalize(shape), 1.2)
+    plain = polygonal([simplified(shapely.normalize(shape), 1.2)])[0]
+    shapely.prepare(plain)
     gap = shapely.distance(plain, shapely.points(shapely.get_coordinates(shape))).max(initial=0)
     return plain.buffer(gap, join_style='mitre') if gap > TINY else plain
 
@@ -172,5 +177,5 @@ def _walls_of(shapes: np.ndarray) -> np.ndarray:
 def _polygon(shell: np.ndarray, holes: list[np.ndarray], tolerance: float = 0) -> shapely.Geometry:
     outer, *inner = (shapely.linearrings(ring.real, ring.imag) for ring in (shell, *holes))
     shape = shapely.polygons(outer, inner or None)
-    shape = shapely.simplify(shape, tolerance) if tolerance else shape
+    shape = simplified(shape, tolerance) if tolerance else shape
     return shape if shape.is_valid else polygonal([shape])[0]

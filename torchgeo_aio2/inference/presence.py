@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import shapely
-from geopandas import GeoDataFrame
+from geopandas import GeoSeries
 
 from .. import tuning
-from ..sources import Box, LabelledImagery, to_mosaic_crs
+from ..sources import Box, LabelledImagery, Mosaic, PolygonIndex, to_mosaic_crs
 from ..sources.geometry import transformed
+from ..sources.spool import CHUNK_ROWS
 from .matching import match_objects
 
 #: The outlines of this many absent objects are compared with the imagery, and of as many others.
@@ -23,34 +24,46 @@ class Presence:
             one shows nearly all of it, since nodata is no evidence.
     """
 
-    def __init__(self, given: GeoDataFrame) -> None:
+    def __init__(self, given: PolygonIndex) -> None:
         """Start with no evidence."""
-        self.given, self.probability = given, np.full(len(given), np.nan)
+        self.given, self.probability = given, np.full(len(given), np.nan, np.float32)
         self._mosaics: list[tuple[LabelledImagery, int]] = []
-        self._shown_in = np.zeros(len(given), int)
+        self._shown_in = np.zeros(len(given), np.int32)
+        self._evidence: list[pd.DataFrame] = []
 
-    def add(self, imagery: LabelledImagery, index: int, evidence: pd.DataFrame) -> None:
-        """Take the evidence of a whole mosaic.
+    def add(self, evidence: pd.DataFrame) -> None:
+        """Take each object's ``pixels`` and total ``probability`` in a block, by row position."""
+        self._evidence.append(evidence.astype(np.float32))
+
+    def close(self, imagery: LabelledImagery, index: int) -> None:
+        """Judge the evidence of a mosaic's blocks.
 
         Args:
             imagery: What was searched.
             index: The mosaic's position in it.
-            evidence: Each object's ``pixels`` and total ``probability``, by its row position.
         """
-        mosaic = imagery.mosaics[index]
-        shapes = to_mosaic_crs(self.given.geometry.iloc[evidence.index], mosaic).to_numpy()
-        least = np.maximum(4, tuning.SEEN_SHARE * shapely.area(shapes) / mosaic.pixel_size**2)
-        mean = (evidence['probability'] / evidence['pixels'])[evidence['pixels'] >= least]
-        mean = mean[~(mean <= self.probability[mean.index])]
-        self.probability[mean.index], self._shown_in[mean.index] = mean, len(self._mosaics)
+        mosaic, blocks, self._evidence = imagery.mosaics[index], self._evidence, []
+        sums = pd.concat(blocks).groupby(level=0).sum() if blocks else pd.DataFrame()
+        for start in range(0, len(sums), CHUNK_ROWS):
+            own = sums.iloc[start : start + CHUNK_ROWS]
+            areas = shapely.area(self._shapes(own.index.to_numpy(), mosaic))
+            least = np.maximum(4, tuning.SEEN_SHARE * areas / mosaic.pixel_size**2)
+            mean = (own['probability'] / own['pixels'])[own['pixels'] >= least]
+            mean = mean[~(mean <= self.probability[mean.index])]
+            self.probability[mean.index], self._shown_in[mean.index] = mean, len(self._mosaics)
         self._mosaics.append((imagery, index))
+
+    def _shapes(self, rows: np.ndarray, mosaic: Mosaic) -> np.ndarray:
+        return to_mosaic_crs(
+            GeoSeries(self.given.take(rows), crs=self.given.crs), mosaic
+        ).to_numpy()
 
     def absence(self) -> np.ndarray:
         """Score each object that the network does not see, from 0 to 1; NaN for the others.
 
         The network also misses objects that are there, but those have edges along their outlines.
         """
-        scores = np.where(self.probability < 0.5, 1 - self.probability, np.nan)
+        scores = np.where(self.probability < 0.5, 1 - self.probability.astype(float), np.nan)
         absent = np.argsort(-scores, kind='stable')[: min(MAX_COMPARED, np.isfinite(scores).sum())]
         present = np.flatnonzero(self.probability >= 0.5)
         edges = np.full(len(scores), np.nan)
@@ -63,8 +76,7 @@ class Presence:
         """Return how well a small object's outline follows the imagery's edges, or NaN."""
         imagery, index = self._mosaics[self._shown_in[row]]
         mosaic = imagery.mosaics[index]
-        shapes = to_mosaic_crs(self.given.geometry.iloc[[row]], mosaic).to_numpy()
-        shapes = transformed(shapes, ~mosaic.transform)
+        shapes = transformed(self._shapes(np.array([row]), mosaic), ~mosaic.transform)
         box = Box(*map(int, shapes[0].bounds)).grown(1)
         if max(box.shape) > tuning.OWN_SIDE:
             return np.nan

@@ -3,21 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from hashlib import blake2s
-from itertools import groupby
+from dataclasses import dataclass
+from hashlib import blake2s, sha256
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import rasterio
 import rasterio.shutil
-from geopandas import GeoDataFrame
+from tqdm import tqdm
 
+from ..data.process import world_and_rank
 from ..files import atomic, numbered_name
+from ..methods.metrics import predicted_classes
 from ..models.networks import CLASSES
-from ..sources import CLASS_INDEX, IGNORE, UNMAPPED, LabelledImagery, Mosaic, PolygonIndex
+from ..sources import IGNORE, UNMAPPED, Box, LabelledImagery, Mosaic, PolygonIndex
 from ..sources.headers import SOURCE_TAG
 from ..sources.opening import small_block_cache, with_sidecars
+from .blocks import block_key
+from .executors import BLOCKS, Workers, finished_blocks
 from .windows import BLOCK, SlidingWindow
 
 DRAFT = {'tiled': True, 'sparse_ok': True, 'bigtiff': 'yes', 'compress': 'zstd', 'zstd_level': 1}
@@ -81,57 +86,111 @@ def _codes(classes: list[dict[str, Any]]) -> tuple[np.ndarray, int]:
     return np.array(ids + [nodata] * (256 - len(ids)), dtype), nodata
 
 
-def write_predictions(window: SlidingWindow, imagery: LabelledImagery, folder: Path) -> list[Path]:
+@dataclass(frozen=True)
+class BlockPrediction:
+    """The function that every executor runs to predict a block.
+
+    Attributes:
+        window: The network, and how it is run.
+        folder: Where each block's part of the rasters is written, unless it is there already.
+    """
+
+    window: SlidingWindow
+    folder: Path
+
+    @property
+    def shown(self) -> slice:
+        """The classes that have a band of probabilities: a binary task's background has none."""
+        return slice(int(self.window.predictor.channels[CLASSES] == 1), None)
+
+    def __call__(self, job: tuple[LabelledImagery, Box]) -> Path | None:
+        """Return the file of a block of one mosaic; None if it has no imagery."""
+        imagery, core = job
+        pixels = self.window.read(imagery, 0, core)
+        if not pixels.tiles:
+            return None
+        path = self.folder / f'{block_key(imagery.mosaics[0], core, pixels)}.npz'
+        if not path.exists():
+            block = self.window.block(imagery, 0, core, 0, pixels)
+            winners = np.where(block.valid, predicted_classes(block.scores[None])[0], IGNORE)
+            scores = np.where(block.valid, block.scores[self.shown], np.float32('nan'))
+            with atomic(path) as partial:
+                np.savez(partial, classes=winners.astype(np.uint8), scores=scores)
+        return path
+
+
+def write_predictions(
+    window: SlidingWindow,
+    imagery: LabelledImagery,
+    folder: Path,
+    workers: Workers = Workers(),  # noqa: B008 - It is frozen.
+    lasting: Path | None = None,
+) -> list[Path]:
     """Write ``<name>_classes.tif`` and ``<name>_probabilities.tif`` for each mosaic.
 
     Args:
         window: A Predictor, and how it is run over the imagery.
         imagery: Its labels are not read.
         folder: Files in it are replaced only if they are predictions for the same imagery.
+        workers: Who predicts the blocks.
+        lasting: Where finished blocks are kept, if *folder* is another in each run.
 
     Returns:
         The files written. Every rank must call this; all but the first get an empty list.
     """
+    mosaics, classes = imagery.mosaics, window.predictor.classes
+    cells = [window.cells(mosaic) for mosaic in mosaics]
+    jobs = (
+        (imagery.within(index, core, core.grown(window.reach(0))), core)
+        for index, own in enumerate(cells)
+        for core in own
+    )
+    key = sha256(window.digest() + repr([_source(mosaic) for mosaic in mosaics]).encode())
     written: list[Path] = []
-    mosaics, classes, blocks = imagery.mosaics, window.predictor.classes, window.blocks(imagery)
-    binary = window.predictor.channels[CLASSES] == 1
-    (codes, nodata), names, shown = _codes(classes), stems(mosaics), classes[int(binary) :]
-    for index, own in groupby(blocks, lambda block: block.mosaic_index):
-        mosaic = mosaics[index]
-        written += _prediction_paths(folder, names[index], mosaic)
-        with (
-            _cog(written[-2], mosaic, 1, codes.dtype, nodata) as hard,
-            _cog(written[-1], mosaic, len(shown), 'float32', np.nan) as soft,
-        ):
-            soft.descriptions = tuple(row['name'] for row in shown)
-            for block in own:
-                place = block.core.window(mosaic.box)
-                winners = np.where(block.valid, block.scores.max(0).indices.numpy(), IGNORE)
-                hard.write(codes[winners], 1, window=place)
-                scores = block.scores[int(binary) :].numpy()
-                soft.write(np.where(block.valid, scores, np.float32('nan')), window=place)
+    with finished_blocks((lasting or folder) / BLOCKS / key.hexdigest()[:16]) as kept:
+        work = BlockPrediction(window, kept)
+        results = workers.map(work, jobs, kept)
+        if world_and_rank()[1]:
+            return list(results)
+        (codes, nodata), shown = _codes(classes), classes[work.shown]
+        with tqdm(results, 'Predicting', sum(map(len, cells)), unit='block') as bar:
+            parts = iter(bar)
+            for mosaic, name, own in zip(mosaics, stems(mosaics), cells, strict=True):
+                written += _prediction_paths(folder, name, mosaic)
+                with (
+                    _cog(written[-2], mosaic, 1, codes.dtype, nodata) as hard,
+                    _cog(written[-1], mosaic, len(shown), 'float32', np.nan) as soft,
+                ):
+                    soft.descriptions = tuple(row['name'] for row in shown)
+                    for core, path in zip(own, islice(parts, len(own)), strict=True):
+                        if path is not None:
+                            with np.load(path) as part:
+                                hard.write(
+                                    codes[part['classes']], 1, window=core.window(mosaic.box)
+                                )
+                                soft.write(part['scores'], window=core.window(mosaic.box))
+            list(parts)  # Lets the workers end.
     return written
 
 
 def write_corrected_masks(
-    imagery_sets: list[LabelledImagery], additions: GeoDataFrame, classes: list[dict], folder: Path
+    imagery_sets: list[LabelledImagery], additions: PolygonIndex, classes: list[dict], folder: Path
 ) -> None:
     """Write each mosaic's labels with the additions laid over them, as ``<name>.tif``.
 
     Args:
         imagery_sets: The imagery with its given labels.
-        additions: Polygons with ``CLASS_INDEX`` and, in pixel space, ``source``.
+        additions: Polygons whose values are class indices.
         classes: A row for each class index, whose ``id`` is the pixel value to write.
         folder: Where the files go; those of the same name are replaced.
     """
     codes, nodata = _codes(classes)
-    polygons = PolygonIndex(additions, additions[CLASS_INDEX].to_numpy())
     names = iter(stems([mosaic for imagery in imagery_sets for mosaic in imagery.mosaics]))
     for imagery in imagery_sets:
         for index, mosaic in enumerate(imagery.mosaics):
             with _cog(folder / f'{next(names)}.tif', mosaic, 1, codes.dtype, nodata) as raster:
                 for cell in mosaic.cells(BLOCK):
                     _, valid, mask, _ = imagery.read(index, cell)
-                    added = polygons.rasterize(mosaic, cell, UNMAPPED)
+                    added = additions.rasterize(mosaic, cell, UNMAPPED)
                     mask = np.where(valid, np.where(added == UNMAPPED, mask, added), IGNORE)
                     raster.write(codes[mask], 1, window=cell.window(mosaic.box))

@@ -1,6 +1,6 @@
 """Polygonizing block by block, and joining the pieces across blocks and mosaics."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from geopandas import GeoDataFrame
 
 from ..methods.components import label_components
 from ..sources import CLASS_INDEX, Box, Mosaic, footprints, to_mosaic_crs
-from ..sources.geometry import groups, polygonize, touching
+from ..sources.geometry import groups, polygonize, simplified, touching
 
 
 def totals(owner: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
@@ -21,6 +21,8 @@ def totals(owner: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
         values: ``(N,)``.
         count: The number of owners.
     """
+    if values.dtype == bool:
+        return np.bincount(owner[values], minlength=count).astype(float)
     real = np.bincount(owner, values.real, count)
     return real + 1j * np.bincount(owner, values.imag, count) if np.iscomplexobj(values) else real
 
@@ -41,7 +43,7 @@ def polygonize_block(
     """
     labelled, count = label_components(torch.from_numpy(np.ascontiguousarray(codes)))
     ids = labelled.numpy()
-    parts, owners = polygonize(ids, (core.x0, core.y0))
+    parts, owners = polygonize(ids if count else ids[:1, :1], (core.x0, core.y0))
     order = np.argsort(owners, kind='stable')
     polygons = shapely.multipolygons(parts[order], indices=owners[order] - 1) if count else parts
     where = np.flatnonzero(codes)
@@ -66,34 +68,47 @@ def _united(pieces: pd.DataFrame, pairs: np.ndarray) -> pd.DataFrame:
     return pd.concat([pieces[~several], pd.DataFrame(united)], ignore_index=True)
 
 
-def whole_areas(blocks: Iterable[tuple[Box, pd.DataFrame]]) -> Iterator[pd.DataFrame]:
-    """Yield the regions of one mosaic as soon as they are whole, with no vertex where blocks met.
+def on_seams(areas: pd.DataFrame, core: Box, whole: Box) -> np.ndarray:
+    """Mark the areas that reach an edge which their block has in common with another.
 
     Args:
-        blocks: Each block's window and rows from :func:`polygonize_block`, row by row.
+        areas: Rows of :func:`polygonize_block`.
+        core: The block.
+        whole: Its mosaic's extent.
     """
+    reached = shapely.bounds(areas['geometry'].to_numpy()) == np.array(core)
+    return (reached & (np.array(core) != whole)).any(1)
 
-    def joined(pieces: pd.DataFrame) -> pd.DataFrame:
+
+class Seams:
+    """The pieces of one mosaic's areas that lie on the edges of blocks, until each is whole."""
+
+    def __init__(self) -> None:
+        self._pieces: list[pd.DataFrame] = []
+
+    def __bool__(self) -> bool:
+        return any(map(len, self._pieces))
+
+    def add(self, pieces: pd.DataFrame) -> None:
+        """Take a block's rows of :func:`polygonize_block`; blocks come row by row."""
+        self._pieces.append(pieces)
+
+    def envelopes(self) -> np.ndarray:
+        """Return a box around each piece that is not whole yet."""
+        shapes = [own['geometry'].to_numpy() for own in self._pieces]
+        return shapely.envelope(np.concatenate([np.empty(0, object), *shapes]))
+
+    def whole_above(self, y: int) -> pd.DataFrame | None:
+        """Remove and join the areas that end above a row of pixels; no vertex is left on a seam."""
+        if not self:
+            return None
+        boxes, pieces = self.envelopes(), pd.concat(self._pieces, ignore_index=True)
+        group = groups(shapely.STRtree(boxes).query(boxes), len(pieces))
+        goes_on = np.isin(group, group[shapely.bounds(boxes)[:, 3] >= y])
+        self._pieces, pieces = [pieces[goes_on]], pieces[~goes_on]
         rows = _united(pieces, touching(pieces['geometry'].to_numpy()))
         polygons = shapely.normalize(rows['geometry'].to_numpy())
-        return rows.assign(geometry=shapely.simplify(polygons, 0))
-
-    waiting: list[pd.DataFrame] = []
-    top = None
-    for core, rows in blocks:
-        if waiting and core.y0 != top:
-            pieces = pd.concat(waiting, ignore_index=True)
-            boxes = shapely.envelope(pieces['geometry'].to_numpy())
-            group = groups(touching(boxes), len(pieces))
-            goes_on = np.isin(group, group[shapely.bounds(boxes)[:, 3] >= core.y0])
-            yield joined(pieces[~goes_on])
-            waiting = [pieces[goes_on]]
-        on_edge = (shapely.bounds(rows['geometry'].to_numpy()) == np.array(core)).any(1)
-        yield rows[~on_edge]
-        waiting.append(rows[on_edge])
-        top = core.y0
-    if waiting:
-        yield joined(pd.concat(waiting, ignore_index=True))
+        return rows.assign(geometry=np.array([simplified(own, 0) for own in polygons], object))
 
 
 def join_mosaics(

@@ -4,12 +4,11 @@ import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
+import pandas as pd
 import shapely
-from geopandas import GeoDataFrame
 
-from ..sources import CLASS_INDEX, Mosaic
+from ..sources import CLASS_INDEX, Mosaic, PolygonIndex
 from ..sources.geometry import clipped, polygonal
-from ..sources.legend import TRACED
 from .outlines import REACH, TINY, Pen, opened, without_steps
 
 
@@ -31,9 +30,23 @@ class LocalPlane:
         return shapely.transform(shapes, lambda xy: xy / self.scale + self.origin)
 
 
+def windows_of(shapes: np.ndarray, mosaic: Mosaic) -> np.ndarray:
+    """Return the box around each traced object that its outline stays in.
+
+    Args:
+        shapes: The objects.
+        mosaic: It gives their CRS, and the size of a pixel.
+    """
+    bounds = shapely.bounds(shapes).reshape(-1, 4)
+    narrowing = np.array([mosaic.narrowing(y) for y in bounds[:, 1].tolist()])
+    down = REACH * mosaic.pixel_size * np.sqrt(narrowing)
+    return shapely.box(*bounds.T + np.array([-down / narrowing, -down, down / narrowing, down]))
+
+
 def draw_all(
-    traced: GeoDataFrame,
-    given: GeoDataFrame,
+    traced: pd.DataFrame,
+    windows: np.ndarray,
+    given: PolygonIndex,
     ground: np.ndarray,
     pens: Mapping[int, Pen],
     replaceable: Collection[int],
@@ -42,8 +55,10 @@ def draw_all(
     """Draw the objects of one coordinate space.
 
     Args:
-        traced: The objects' pixels, best first, with ``CLASS_INDEX`` and ``direction``.
-        given: The given objects, with ``CLASS_INDEX`` and ``TRACED``.
+        traced: The objects' pixels, best first, with ``CLASS_INDEX``, ``direction`` and ``drawn``,
+            which is the outline of one that has been drawn already.
+        windows: What :func:`windows_of` gives for them.
+        given: The given objects, with their classes.
         ground: Polygons that make up the ground on which objects may be added.
         pens: What draws each class.
         replaceable: The classes of given objects on which those of another class may lie.
@@ -53,20 +68,25 @@ def draw_all(
         Each object's outline, which may be empty; whether it touches a given object; and whether
         it reaches the end of the ground.
     """
-    shapes, labels = traced.geometry.to_numpy(), polygonal(given.geometry.to_numpy())
-    classes, stepped = given[CLASS_INDEX].to_numpy(), given[TRACED].to_numpy(bool)
+    shapes, drawn = traced['geometry'].to_numpy(), traced['drawn'].to_numpy().copy()
+    touches, cut = np.zeros((2, len(shapes)), bool)
+    fresh = shapely.is_missing(drawn)
+    if not fresh.any():
+        return drawn, touches, cut
+    labels, rows = given.meeting(mosaic, everywhere := shapely.box(*shapely.total_bounds(windows)))
+    near = np.unique(shapely.STRtree(windows[fresh]).query(labels)[0])
+    labels, rows = polygonal(clipped(labels[near], everywhere)), rows[near]
+    classes, stepped = given.values[rows], given.traced[rows]
     solid = ~np.isin(classes, list(replaceable))
-    bounds = shapely.bounds(shapes).reshape(-1, 2, 2)
-    planes = (LocalPlane(mosaic, corners[0]) for corners in bounds)
-    margins = np.array([REACH / plane.scale for plane in planes]).reshape(-1, 1, 2)
-    windows = shapely.box(*(bounds + margins * [[-1], [1]]).reshape(-1, 4).T)
     near_labels, near_ground, near_objects = map(shapely.STRtree, (labels, ground, windows))
-    shapely.prepare(ground)
-    clear = np.isin(np.arange(len(shapes)), near_ground.query(windows, 'covered_by')[0])
-    drawn, (touches, cut) = np.full(len(shapes), None), np.zeros((2, len(shapes)), bool)
-    directions = np.angle(traced['direction'].to_numpy()) / 4
-    for i, c in enumerate(traced[CLASS_INDEX].tolist()):
-        plane, window, pen = LocalPlane(mosaic, bounds[i, 0]), windows[i], pens[c]
+    clear = _on_ground(windows, near_ground)
+    if all(pen.outline == 'pixels' for pen in pens.values()):
+        alone = fresh & clear & _stand_alone(shapes, labels, mosaic.pixel_size)
+        drawn[alone], fresh = shapes[alone], fresh & ~alone
+
+    corners, directions = shapely.bounds(shapes)[:, :2], np.angle(traced['direction']) / 4
+    for i, c in zip(np.flatnonzero(fresh), traced[CLASS_INDEX][fresh].tolist(), strict=True):
+        plane, window, pen = LocalPlane(mosaic, corners[i]), windows[i], pens[c]
         own, others = np.sort(near_labels.query(window)), np.sort(near_objects.query(window))
         own, others = own[solid[own] | (classes[own] == c)], drawn[others[others < i]]
         near = clipped(np.concatenate([labels[own], others]), window)
@@ -79,8 +99,31 @@ def draw_all(
             neighbours = np.append(neighbours, barred)
             cut[i] = shapely.dwithin(barred, shape, 1).any()
         shape = pen.draw(shape, directions[i], neighbours)
-        drawn[i], touches[i] = plane.outwards(shape), shapely.dwithin(mapped, shape, 0.01).any()
-    return polygonal(drawn), touches, cut
+        shapely.prepare(shape if len(mapped) else None)
+        drawn[i], touches[i] = plane.outwards(shape), shapely.dwithin(shape, mapped, 0.01).any()
+    drawn[fresh] = polygonal(drawn[fresh])
+    return drawn, touches, cut
+
+
+def _on_ground(windows: np.ndarray, ground: shapely.STRtree) -> np.ndarray:
+    """Mark the windows that lie wholly on the ground, of one block or of several."""
+    row, piece = ground.query(windows)
+    clear = np.isin(np.arange(len(windows)), ground.query(windows, 'covered_by')[0])
+    boxes = ~clear[row] & (shapely.get_num_coordinates(ground.geometries[piece]) == 5)
+    # Blocks do not overlap, so their shares add up.
+    common = shapely.area(
+        shapely.intersection(windows[row[boxes]], ground.geometries[piece[boxes]])
+    )
+    return clear | np.isclose(
+        np.bincount(row[boxes], common, len(windows)), shapely.area(windows), 1e-7, 0
+    )
+
+
+def _stand_alone(shapes: np.ndarray, labels: np.ndarray, pixel: float) -> np.ndarray:
+    """Mark the objects whose bounds are more than a pixel from all others'."""
+    boxes = shapely.box(*shapely.bounds(shapes).T + np.array([[-1], [-1], [1], [1]]) * pixel)
+    own, _ = shapely.STRtree(np.concatenate([shapes, labels])).query(boxes)
+    return np.bincount(own, minlength=len(shapes)) == 1
 
 
 def _barred(ground: np.ndarray, window: shapely.Polygon, plane: LocalPlane, pen: Pen) -> np.ndarray:

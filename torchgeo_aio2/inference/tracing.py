@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import shapely
 import torch
 from affine import Affine
 from scipy import ndimage
@@ -14,11 +15,11 @@ from scipy.special import logit
 from .. import tuning
 from ..methods.aio2 import CorrectionRule, cut_reach, missed_objects
 from ..methods.morphology import dilate, opening
-from ..sources import CLASS_INDEX, IGNORE, LabelledImagery, PolygonIndex
+from ..sources import CLASS_INDEX, IGNORE, Box, LabelledImagery, Mosaic, PolygonIndex
 from ..sources.geometry import polygonize
 from .parting import PIXEL
 from .seams import polygonize_block
-from .windows import PredictedBlock
+from .windows import READING, PredictedBlock
 
 #: How far around a pixel the imagery bears on its direction.
 DIRECTION_REACH = 8
@@ -34,7 +35,7 @@ class TracedBlock(NamedTuple):
             in the lists of the column ``parts``.
         ground: Polygons of where there is imagery on which objects may be added.
         pixels: For each class, how many are labelled, labelled and predicted, and added.
-        evidence: For each given object, by its index, its ``pixels`` with imagery, and the sum of
+        evidence: For each given object, by its id, its ``pixels`` with imagery, and the sum of
             its class's ``probability`` on them.
     """
 
@@ -53,22 +54,40 @@ class Tracer:
         radius: Beside a label, a strip in which no square of this radius fits is no addition.
         parted: The classes whose objects are to be parted by their outlines.
         directed: Whether the direction of walls is needed.
-        given: The given objects where they lie on the imagery, with their classes.
     """
 
     rule: CorrectionRule
     radius: int
     parted: Collection[int]
     directed: bool
-    given: PolygonIndex
 
     @property
     def margin(self) -> int:
         """The pixels around a block on which its result depends."""
         return max(cut_reach(self.radius) + SPECK_REACH, DIRECTION_REACH + 1)
 
-    def __call__(self, imagery: LabelledImagery, block: PredictedBlock) -> TracedBlock:
-        mask, is_fixed = imagery.read_labels(block.mosaic_index, block.box)
+    def labels(self, imagery: LabelledImagery, core: Box) -> tuple[np.ndarray, np.ndarray]:
+        """Read the ``mask`` and ``fixed`` of a block and its margin.
+
+        Args:
+            imagery: One mosaic, with its labels.
+            core: The block.
+        """
+        with READING:
+            return imagery.read_labels(0, core.grown(self.margin))
+
+    def __call__(
+        self, mosaic: Mosaic, block: PredictedBlock, read: tuple, objects: PolygonIndex
+    ) -> TracedBlock:
+        """Trace a block.
+
+        Args:
+            mosaic: The imagery.
+            block: The predictions.
+            read: What :meth:`labels` has returned.
+            objects: The given objects where they lie on the imagery, with their classes.
+        """
+        mask, is_fixed = read
         scores, nodata = _without_specks(block.scores, torch.from_numpy(~block.valid))
         labels, fixed = (
             torch.from_numpy(mask).masked_fill(nodata, IGNORE),
@@ -92,12 +111,11 @@ class Tracer:
             'probability': probability,
             'near_label': dilate(given, tuning.NEAR_LABEL)[core].numpy(),
             'edge': dilate(nodata, 1)[core].numpy(),
-            'direction': np.zeros(added.shape, np.complex64),
         }
         if self.directed and added.any():
-            to_ground = imagery.mosaics[block.mosaic_index].undistorted
-            sums['direction'] = directions(block.image, block.valid, to_ground)[core]
+            sums['direction'] = directions(block.image, block.valid, mosaic.undistorted)[core]
         areas, ids = polygonize_block(added, block.core, **sums)
+        areas['direction'] = areas.get('direction', 0j)
         areas['parts'] = [[] for _ in range(len(areas))]
         if self.parted and len(areas):
             ids = ids * np.append(False, areas[CLASS_INDEX].isin(self.parted))[ids]
@@ -108,22 +126,25 @@ class Tracer:
             records['log_odds'] = logit(probability.take(where).clip(1e-4, 1 - 1e-4))
             records['outline'] = scores[-1][core].numpy()[y, x]
             for name in ('direction', 'edge'):
-                records[name] = sums[name][y, x]
+                records[name] = sums[name][y, x] if name in sums else 0
             ends = np.bincount(ids.take(where), minlength=len(areas) + 1).cumsum()
             areas['parts'] = [[own.copy()] for own in np.split(records, ends[1:-1])]
         usable = ((labels != IGNORE) & ~fixed)[core].numpy().view(np.uint8)
-        return TracedBlock(
-            areas, polygonize(usable, block.core[:2])[0], pixels, self._evidence(imagery, block)
-        )
+        whole = np.array([shapely.box(*block.core)])
+        ground = whole if usable.all() else polygonize(usable, block.core[:2])[0]
+        return TracedBlock(areas, ground, pixels, self._evidence(mosaic, block, objects))
 
-    def _evidence(self, imagery: LabelledImagery, block: PredictedBlock) -> pd.DataFrame:
-        rows = self.given.rasterize_rows(imagery.mosaics[block.mosaic_index], block.core)
-        core = block.core.within(block.box)
-        y, x = np.nonzero((rows >= 0) & block.valid[core])
+    def _evidence(self, mosaic: Mosaic, block: PredictedBlock, given: PolygonIndex) -> pd.DataFrame:
+        given = given.only(np.isin(given.values, self.rule.classes))
+        rows, core = given.rasterize_rows(mosaic, block.core), block.core.within(block.box)
+        y, x = np.divmod(np.flatnonzero((rows >= 0) & block.valid[core]), rows.shape[1])
         rows = rows[y, x]
-        scores = block.scores[core].numpy()[self.given.values[rows], y, x]
-        sums = pd.Series(scores, dtype=float).groupby(rows).agg(pixels='size', probability='sum')
-        return sums.set_axis(self.given.polygons.index[sums.index])
+        scores = block.scores[core].numpy()[given.values[rows], y, x]
+        sums = {
+            n: np.bincount(rows, w, len(given))
+            for n, w in (('pixels', None), ('probability', scores))
+        }
+        return pd.DataFrame(sums, given.ids)[sums['pixels'] > 0]
 
 
 def _without_specks(

@@ -92,6 +92,8 @@ class CompactUNet(nn.Module):
     requires_divisible_input_shape = True
     #: It predicts better, and faster, on windows of this side than on small training patches.
     window = 256
+    #: The context that it needs around a large window.
+    margin = 48
     feature_hook = FeatureHook('decoder.top', WIDTH, 4)
 
     def __init__(self, bands: int, outputs: int, pretrained: bool, frozen: bool) -> None:

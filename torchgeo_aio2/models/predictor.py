@@ -104,6 +104,11 @@ class Predictor(nn.Module):
                 'build_network, give what that returns as `network`.'
             ) from error
 
+    @property
+    def device(self) -> torch.device:
+        """Where the network is."""
+        return self.calibration.counts.device
+
     def forward(self, image: Any, valid: Any = None) -> Tensor:
         """Return the probability of each class, ``(B, classes, H, W)``, on this module's device.
 
@@ -136,7 +141,7 @@ class Predictor(nn.Module):
             image: Raw values, ``(B, C, H, W)`` or ``(C, H, W)``.
             valid: Where there is imagery, ``(B, H, W)``.
         """
-        device, (height, width) = self.calibration.counts.device, image.shape[-2:]
+        device, (height, width) = self.device, image.shape[-2:]
         x = torch.as_tensor(image, device=device).float().reshape(-1, *image.shape[-3:])
         if valid is None:
             x, valid = x.nan_to_num(0, 0, 0), x.isfinite().all(1)

@@ -5,10 +5,10 @@ import io
 from typing import Any
 
 import numpy as np
-import shapely
-from geopandas import GeoDataFrame
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from pyproj import CRS
 
 from ..sources.offsets import metres_per_unit
 
@@ -50,19 +50,17 @@ def curve_chart(training: dict[str, Any], epoch: int) -> str:
     return data_uri(image, 'svg+xml')
 
 
-def gap_map(additions: GeoDataFrame, labels: GeoDataFrame) -> str:
+def gap_map(additions: pd.DataFrame, labels: pd.DataFrame, crs: CRS | None) -> str:
     """Draw where the additions are, among the given objects.
 
     Args:
         additions: Those that have not been rejected; there must be some.
-        labels: The given objects, in the same CRS.
+        labels: The given objects. Both have ``x`` and ``y``.
+        crs: Their CRS.
     """
-    added, given = (
-        shapely.get_coordinates(shapely.centroid(f.geometry.to_numpy()))
-        for f in (additions, labels)
-    )
+    added, given = (rows[['x', 'y']].dropna().to_numpy() for rows in (additions, labels))
     corner = np.vstack([added, given]).min(0)
-    to_metres = metres_per_unit(added[:1], additions.crs)[0]
+    to_metres = metres_per_unit(added[:1], crs)[0]
     added, given = ((xy - corner) @ to_metres.T for xy in (added, given))
     (x0, y0), (x1, y1) = np.quantile(np.vstack([added, given]), (0, 1), axis=0)
     figure = Figure(

@@ -38,37 +38,35 @@ LABEL_FIELDS = ('class_id', 'class_name', 'origin', 'given_id', 'dx_m', 'dy_m')
 JSON_FIELDS = ('configuration', 'inputs', 'classes', 'training', 'thumbnails')
 
 
-def write_corrections(
-    path: Path,
-    additions: GeoDataFrame,
-    labels: GeoDataFrame,
-    removals: GeoDataFrame,
-    run: dict[str, Any],
-    styles: dict[str, str],
-) -> None:
-    """Write a new review file, with a QGIS style for each layer.
+def write_layer(path: Path, name: str, rows: GeoDataFrame, append: bool = False) -> None:
+    """Write polygons to a layer of a new review file.
 
     Args:
-        path: The GeoPackage to create.
-        additions: Polygons with ``ADDITION_FIELDS``; other columns are left out.
-        labels: The given and accepted labels, written with all their columns.
-        removals: Given objects with ``REMOVAL_FIELDS``.
+        path: The GeoPackage.
+        name: ``additions``, whose other columns than ``ADDITION_FIELDS`` are left out; ``labels``;
+            or ``removals``.
+        rows: The polygons.
+        append: Whether the layer has rows already.
+    """
+    if name == 'additions':
+        rows = rows[[*ADDITION_FIELDS, 'geometry']].astype(ADDITION_FIELDS)
+    if name == 'removals':
+        rows = rows.astype(
+            dict.fromkeys(['uid', 'verdict', 'note', 'source', 'checksum'], 'string')
+        )
+    # A layer that is not declared so loses its geometry when empty, or on a multipart edit.
+    multi = {'geometry_type': 'MultiPolygon', 'promote_to_multi': True}
+    write_geopackage_layer(rows, path, name, **multi, use_arrow=name != 'additions', append=append)
+
+
+def write_run(path: Path, run: dict[str, Any], styles: dict[str, str]) -> None:
+    """Finish a review file whose layers have been written.
+
+    Args:
+        path: The GeoPackage.
         run: The one row of the table ``run``; ``JSON_FIELDS`` are serialised.
         styles: The QML of each layer, by its name.
     """
-    additions = additions[[*ADDITION_FIELDS, 'geometry']].astype(ADDITION_FIELDS)
-    texts = dict.fromkeys(['uid', 'verdict', 'note', 'source', 'checksum'], 'string')
-    layers = {'additions': additions, 'labels': labels, 'removals': removals.astype(texts)}
-    for name, frame in layers.items():
-        # A layer that is not declared so loses its geometry when empty, or on a multipart edit.
-        write_geopackage_layer(
-            frame,
-            path,
-            name,
-            geometry_type='MultiPolygon',
-            promote_to_multi=True,
-            use_arrow=name != 'additions',
-        )
     row = {'format_version': FORMAT_VERSION, 'package_version': version('torchgeo-aio2')} | {
         name: json.dumps(value, default=str, ensure_ascii=False) if name in JSON_FIELDS else value
         for name, value in run.items()

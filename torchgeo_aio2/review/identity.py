@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapely
-from geopandas import GeoDataFrame
+from geopandas import GeoDataFrame, GeoSeries
 
 from ..errors import InputError
 from ..sources import Mosaic, to_mosaic_crs
 from ..sources.geometry import repaired
 from ..sources.overlap import alike, on_images, overlaps
+from ..sources.vectors.region import boxes_of
 from ..tuning import FRINGE_SHARE, SAME_OBJECT
 from .geopackage import earlier_rounds, read_table
 from .rounds import find_series
@@ -77,7 +78,7 @@ def stable_uids(
     names = np.array([blake2s(key.encode(), digest_size=8).hexdigest() for key in keys], object)
     own = names.copy()
     paths = [*earlier_rounds(directory), *(own.path for own in find_series(reviews).rounds)]
-    for rows in _named_additions(dict.fromkeys(paths), mosaics):
+    for rows in _named_additions(dict.fromkeys(paths), mosaics, additions.geometry):
         pairs = overlaps(additions, rows, first.georeferenced)
         same = alike(pairs, additions['class_name'], rows['class_name'])
         pairs = pairs.assign(uid=rows['uid'].to_numpy()[pairs['b']])
@@ -89,10 +90,15 @@ def stable_uids(
     return names
 
 
-def _named_additions(paths: Iterable[Path], mosaics: Sequence[Mosaic]) -> Iterator[GeoDataFrame]:
+def _named_additions(
+    paths: Iterable[Path], mosaics: Sequence[Mosaic], near: GeoSeries
+) -> Iterator[GeoDataFrame]:
     for path in paths:
         try:
-            rows = read_table(path, 'additions', columns=['uid', 'class_name', 'source'])
+            crs, bbox = read_table(path, 'additions', max_features=1).crs, None
+            if crs and near.crs and len(near):
+                bbox = tuple(shapely.total_bounds(boxes_of([near.envelope], crs)))
+            rows = read_table(path, 'additions', columns=['uid', 'class_name', 'source'], bbox=bbox)
         except InputError as error:
             log.warning(f'No uids are taken from {path}: {error}')
             continue

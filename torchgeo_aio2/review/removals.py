@@ -1,6 +1,7 @@
 """Given objects that the imagery does not show: proposing them, and reading their verdicts."""
 
 import re
+from collections.abc import Iterable
 from hashlib import blake2s
 from pathlib import Path
 
@@ -36,19 +37,21 @@ def checksums(attributes: pd.DataFrame) -> list[str]:
 
 
 def propose_removals(
-    labels: GeoDataFrame, scores: np.ndarray, decided: GeoDataFrame | None, georeferenced: bool
+    labels: Iterable[GeoDataFrame],
+    scores: np.ndarray,
+    decided: GeoDataFrame | None,
+    georeferenced: bool,
 ) -> GeoDataFrame:
     """Return the layer ``removals``, most surely absent first.
 
     Args:
-        labels: The layer ``labels``; ``attrs['map_rows']`` counts the rows of the user's map.
+        labels: The rows of the layer ``labels`` that are the user's map, by their positions.
         scores: How surely each is absent, from 0 to 1; NaN if it is not to be proposed.
         decided: The removals of earlier rounds, in the same CRS. Rejected ones do not come back.
         georeferenced: Whether the coordinates are those of a map.
     """
-    chosen = np.flatnonzero(np.isfinite(scores[: labels.attrs['map_rows']]))
-    chosen = chosen[np.argsort(-scores[chosen], kind='stable')]
-    rows = labels.iloc[chosen]
+    rows = pd.concat(chunk[np.isfinite(scores[chunk.index])] for chunk in labels)
+    rows = rows.iloc[np.argsort(-scores[rows.index], kind='stable')]
     own = [name for name in rows if name not in ('geometry', *LABEL_FIELDS) and name not in OURS]
     sources = [None] * len(rows) if georeferenced else rows['source'].tolist()
     shapes = shapely.to_wkb(shapely.normalize(rows.geometry.to_numpy()))
@@ -57,7 +60,7 @@ def propose_removals(
     )
     rows = rows[['geometry', 'given_id', 'class_id', 'class_name', 'dx_m', 'dy_m']].assign(
         uid=[blake2s(place, digest_size=8).hexdigest() for place in places],
-        score=scores[chosen].round(6),
+        score=scores[rows.index].round(6),
         verdict='pending',
         note=None,
         source=sources,

@@ -4,7 +4,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from geopandas import GeoDataFrame
+from pyproj import CRS
 
 from ..errors import InputError
 from ..files import atomic, existing
@@ -18,21 +20,34 @@ from .verdicts import read_removals, read_review
 log = logging.getLogger(__name__)
 
 
+def for_report(rows: GeoDataFrame) -> pd.DataFrame:
+    """Reduce additions or labels to what the report needs: few fields, and a centre's x and y."""
+    kinds = {'uid': 'string[pyarrow]', 'sample': 'Int8', 'score': float, 'area_m2': float}
+    kinds |= dict.fromkeys(['verdict', 'origin', 'class_name', 'source'], 'category')
+    kinds |= {'class_id': 'Int32'} | dict.fromkeys(MOVE, 'float32')
+    bounds = rows.bounds.to_numpy()
+    x, y = ((bounds[:, :2] + bounds[:, 2:]) / 2).T
+    kinds = {name: kind for name, kind in kinds.items() if name in rows}
+    return pd.DataFrame(rows[list(kinds)]).astype(kinds).assign(x=x, y=y)
+
+
 def report_page(
     name: str,
     run: dict[str, Any],
-    additions: GeoDataFrame,
-    labels: GeoDataFrame,
-    removals: GeoDataFrame,
+    additions: pd.DataFrame,
+    labels: pd.DataFrame,
+    removals: pd.DataFrame,
+    crs: CRS | None,
 ) -> str:
     """Return the HTML report on a review file, and log what it leads with.
 
     Args:
         name: The review file's name, to show on the page.
         run: Its ``run`` row, with the JSON fields decoded.
-        additions: Its additions, with their present verdicts.
-        labels: Its given objects.
+        additions: Its additions, with their present verdicts, from :func:`for_report`.
+        labels: Its given objects, likewise.
         removals: Its removals, with their present verdicts.
+        crs: That of all.
     """
     values: dict[str, Any] = {'failures': list(failures(run)), 'rows': []}
     values['findings'] = list(findings(run, additions, labels, removals))
@@ -57,8 +72,10 @@ def report_page(
     half = -(-len(pictured) // 2)
     values |= {'best': pictured[:half], 'worst': pictured[half:][::-1], 'gone': gone}
     standing, on_map = additions[additions['verdict'] != 'reject'], run['coordinates'] == 'map'
-    values['map'] = gap_map(standing, labels) if on_map and len(standing) else None
-    values['images'] = {} if on_map else standing['source'].value_counts().head(10).to_dict()
+    values['map'] = gap_map(standing, labels, crs) if on_map and len(standing) else None
+    values['images'] = (
+        {} if on_map else standing['source'].astype(str).value_counts().head(10).to_dict()
+    )
     values['curve'] = (
         curve_chart(run['training'], run['epoch']) if run['training']['curve'] else None
     )
@@ -78,7 +95,13 @@ def write_report(where: str | Path) -> Path:
             )
         path = found[-1]
     labels = read_table(path, 'labels', columns=['origin', *MOVE])
-    page = report_page(path.name, read_run(path), read_review(path), labels, read_removals(path))
+    page = report_page(
+        path.name,
+        read_run(path),
+        *map(for_report, (read_review(path), labels)),
+        read_removals(path),
+        labels.crs,
+    )
     target = path.with_suffix('.html')
     if target.exists() and b': what the map lacks</title>' not in target.read_bytes():
         raise InputError(f'{target} is no report, and is never replaced. Rename it.')

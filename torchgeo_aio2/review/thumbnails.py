@@ -20,22 +20,24 @@ COUNT, SIDE = 12, 160
 ADDED, GIVEN, GONE = (255, 200, 0), (0, 170, 255), (255, 40, 40)
 
 
+def best_and_worst(additions: GeoDataFrame) -> GeoDataFrame:
+    """Return the ends of a ranking, which get pictures."""
+    return pd.concat([additions.head(COUNT), additions.iloc[COUNT:].tail(COUNT)])
+
+
 def thumbnails(
-    additions: GeoDataFrame, labels: GeoDataFrame, removals: GeoDataFrame, mosaics: Sequence[Mosaic]
+    additions: GeoDataFrame, given: PolygonIndex, removals: GeoDataFrame, mosaics: Sequence[Mosaic]
 ) -> dict[str, str]:
     """Draw outlines over their imagery, among the given objects; return a data URI for each uid.
 
     Args:
-        additions: Polygons with ``uid`` and ``source``, best first.
-        labels: The layer of that name.
-        removals: Likewise, best first.
+        additions: Polygons with ``uid`` and ``source``.
+        given: The given objects, where they lie on the imagery.
+        removals: The layer of that name, best first.
         mosaics: The imagery.
     """
-    columns = ['geometry', 'source'] if not mosaics[0].georeferenced else ['geometry']
-    given = PolygonIndex(on_imagery(labels)[columns].reset_index(drop=True))
-    ends = pd.concat([additions.head(COUNT), additions.iloc[COUNT:].tail(COUNT)])
     pictures = {}
-    for rows, colour in ((ends, ADDED), (on_imagery(removals.head(COUNT * 3 // 4)), GONE)):
+    for rows, colour in ((additions, ADDED), (on_imagery(removals.head(COUNT * 3 // 4)), GONE)):
         for i, (uid, source) in enumerate(rows[['uid', 'source']].to_numpy()):
             homes = [m for m in mosaics if any(scene.name == source for scene in m.scenes)]
             for mosaic in homes or mosaics:

@@ -1,24 +1,26 @@
 """Writing one round's review files: the GeoPackage, the QGIS project and the report."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import pandas as pd
 from geopandas import GeoDataFrame
 
 from ..errors import InputError
 from ..files import staging
-from ..sources import CLASS_INDEX, Box, to_mosaic_crs
+from ..sources import CLASS_INDEX, Box, PolygonIndex
 from ..sources.legend import TRACED
+from ..sources.offsets import MOVE
 from . import geopackage, qgis
 from .backdrop import write_mosaics
 from .inputs import ExportInputs
-from .report import report_page
+from .report import for_report, report_page
 from .rounds import find_series, reference
-from .thumbnails import thumbnails
+from .thumbnails import best_and_worst, thumbnails
 from .verdicts import remember
 
 log = logging.getLogger(__name__)
@@ -39,34 +41,54 @@ def new_round(directory: Path) -> Iterator[Path]:
             path.rename(directory / path.name)
 
 
-def write_round(
-    path: Path,
-    inputs: ExportInputs,
-    additions: GeoDataFrame,
-    labels: GeoDataFrame,
-    removals: GeoDataFrame,
-    run: dict,
-) -> None:
+class Layers(NamedTuple):
+    """What a round has found.
+
+    Attributes:
+        additions: The layer of that name in chunks, best first.
+        labels: The layer of that name in chunks.
+        removals: The layer of that name.
+        given: The labels where they lie on the imagery.
+        map_rows: How many of the first labels are the user's map.
+    """
+
+    additions: Iterable[GeoDataFrame]
+    labels: Iterable[GeoDataFrame]
+    removals: GeoDataFrame
+    given: PolygonIndex
+    map_rows: int
+
+
+def write_round(path: Path, inputs: ExportInputs, layers: Layers, run: dict) -> None:
     """Write a GeoPackage, and its project and report beside it.
 
     Args:
         path: The staged path from :func:`new_round`.
         inputs: The imagery, labels and verdicts that were searched.
-        additions: The layer of that name, best first.
-        labels: The layer of that name; ``attrs['map_rows']`` counts the rows of the user's map.
-        removals: The layer of that name.
+        layers: What was found.
         run: The fields of the table ``run`` that are about the model and its classes.
     """
-    directory, first = path.parents[1], inputs.mosaics[0]
+    directory, first, removals = path.parents[1], inputs.mosaics[0], layers.removals
+    added, given, ends = [], [], None
+    for number, rows in enumerate(layers.additions):
+        geopackage.write_layer(path, 'additions', rows, append=number > 0)
+        added.append(for_report(rows))
+        ends = best_and_worst(pd.concat([ends, rows]))
+    for number, rows in enumerate(layers.labels):
+        geopackage.write_layer(path, 'labels', rows.drop(columns=[CLASS_INDEX, TRACED]), number > 0)
+        given.append(for_report(rows[['origin', *MOVE, 'geometry']]))
+    geopackage.write_layer(path, 'removals', removals)
+    additions, labels = pd.concat(added, ignore_index=True), pd.concat(given, ignore_index=True)
+    del added, given
+
     run = run | {
         'coordinates': 'map' if first.georeferenced else 'pixels',
-        'inputs': _describe(inputs, directory) | labels.attrs,
-        'thumbnails': thumbnails(additions, labels, removals, inputs.mosaics),
+        'inputs': _describe(inputs, directory) | {'map_rows': layers.map_rows},
+        'thumbnails': thumbnails(ends, layers.given, removals, inputs.mosaics),
     }
-    labels, styles = labels.drop(columns=[CLASS_INDEX, TRACED]), qgis.styles(run['classes'], first)
-    geopackage.write_corrections(path, additions, labels, removals, run, styles)
+    geopackage.write_run(path, run, qgis.styles(run['classes'], first))
     _write_project(path, directory, inputs, additions, run['classes'])
-    page = report_page(path.name, run, additions, labels, removals)
+    page = report_page(path.name, run, additions, labels, removals, first.crs)
     path.with_suffix('.html').write_text(page, encoding='utf-8')
 
 
@@ -82,7 +104,7 @@ def _describe(inputs: ExportInputs, directory: Path) -> dict[str, Any]:
 
 
 def _write_project(
-    path: Path, home: Path, inputs: ExportInputs, additions: GeoDataFrame, classes: list[dict]
+    path: Path, home: Path, inputs: ExportInputs, additions: pd.DataFrame, classes: list[dict]
 ) -> None:
     first, folder, stem = inputs.mosaics[0], path.parent, path.stem
     if first.georeferenced:
@@ -99,8 +121,7 @@ def _write_project(
     # Open on the best addition: a whole large mosaic would be slow to draw.
     x, y = first.box.x1 // 2, first.box.y1 // 2
     if len(additions):
-        centre = to_mosaic_crs(additions.geometry.iloc[:1], first).iloc[0].centroid
-        x, y = map(int, ~first.transform @ (centre.x, centre.y))
+        x, y = map(int, ~first.transform @ (additions['x'][0], additions['y'][0]))
     extent = first.outlines([Box(x, y, x, y).grown(300)])[0].bounds
     qgis.write_project(
         path.with_suffix('.qgs'),

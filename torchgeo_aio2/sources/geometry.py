@@ -13,6 +13,8 @@ from scipy.sparse.csgraph import connected_components
 
 POLYGONAL = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 LINEAR = (shapely.GeometryType.LINESTRING, shapely.GeometryType.MULTILINESTRING)
+#: From these numbers on, a polygon is too slow to walk through again and again.
+MANY_VERTICES, MANY_HOLES = 2000, 50
 #: The length of the equator in EPSG:6933, in metres.
 EQUAL_AREA_WIDTH = 34_735_060.890322745
 
@@ -57,10 +59,42 @@ def clipped(polygons: np.ndarray, window: shapely.Polygon) -> np.ndarray:
         polygons: They are replaced in place, and returned.
         window: Its bounds are what matters of them.
     """
-    large = shapely.get_num_coordinates(polygons) > 2000
+    large = shapely.get_num_coordinates(polygons) > MANY_VERTICES
     if large.any():
         polygons[large] = polygonal(shapely.clip_by_rect(polygons[large], *window.bounds))
     return polygons
+
+
+def thinned(polygons: np.ndarray, pixel: float) -> np.ndarray:
+    """Drop vertices that make no difference from polygons that have thousands, several to a pixel.
+
+    Args:
+        polygons: Valid polygons.
+        pixel: A pixel's side. No outline moves by more than 1/200 of it.
+    """
+    counts = shapely.get_num_coordinates(polygons)
+    dense = np.flatnonzero(counts > MANY_VERTICES)
+    dense = dense[counts[dense] > 4 * shapely.length(polygons[dense]) / pixel]
+    result = polygons.copy()
+    result[dense] = polygonal(
+        shapely.simplify(polygons[dense], pixel / 200, preserve_topology=False)
+    )
+    return result
+
+
+def simplified(shape: shapely.Geometry, tolerance: float) -> shapely.Geometry:
+    """Simplify a shape. With many holes, each ring is taken alone, so they may come to cross.
+
+    Args:
+        shape: A polygon or several. GEOS's own check takes the square of their holes in time.
+        tolerance: How far an outline may move.
+    """
+    parts = shapely.get_parts(shape)
+    if shapely.get_num_interior_rings(parts).sum() < MANY_HOLES:
+        return shapely.simplify(shape, tolerance)
+    rings, owner = shapely.get_rings(parts, return_index=True)
+    parts = shapely.polygons(shapely.simplify(rings, tolerance), indices=owner)
+    return parts[0] if len(parts) == 1 else shapely.multipolygons(parts)
 
 
 def repaired(frame: GeoDataFrame) -> GeoDataFrame:

@@ -1,6 +1,7 @@
 """Imagery paired with its labels, mapped areas and review verdicts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from .warping import MaskWarp
 REJECTED = UNMAPPED
 #: Imagery, and labels, stay in memory once read if all of them fit in this many bytes.
 CACHE_BYTES = 400 << 20
+#: Moving a mask reads it up to this many pixels beyond a window.
+MOVED_REACH = 640
 #: Opening a file of up to this many pixels costs as much as reading it, so those are cached too.
 SMALL_FILE = 1 << 20
 
@@ -84,8 +87,17 @@ class LabelSource:
         """Return a source that reads these labels where the offsets put them."""
         return _Warped(self, offsets)
 
-    def features(self) -> GeoDataFrame | None:
-        """Return vector labels, indexed by their ids, with attributes and ``CLASS_INDEX``."""
+    def within(self, mosaic: Mosaic, box: Box) -> 'LabelSource':
+        """Return a source that reads a window as this one does, and is cheap to send to a worker.
+
+        Args:
+            mosaic: The imagery.
+            box: The window.
+        """
+        return self
+
+    def features(self) -> Iterator[GeoDataFrame] | None:
+        """Return vector labels in chunks, by their keys, with attributes and ``CLASS_INDEX``."""
         return None
 
     def files(self) -> dict[str, list[dict]]:
@@ -100,6 +112,9 @@ class _Warped(LabelSource):
     def __init__(self, given: LabelSource, offsets: Offsets) -> None:
         self.given, self.offsets = given, offsets
         self._warps: dict[Mosaic, MaskWarp] = {}
+
+    def within(self, mosaic: Mosaic, box: Box) -> LabelSource:
+        return _Warped(self.given.within(mosaic, box.grown(MOVED_REACH)), self.offsets)
 
     def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         if mosaic not in self._warps:
@@ -153,7 +168,9 @@ class LabelledImagery:
         self.pixels = sum(box.area for mosaic in self.mosaics for box in mosaic.boxes)
         depth = max(mosaic.count * mosaic.dtype.itemsize for mosaic in self.mosaics)
         # Counted in whole cells, as they are cached: small images take more than their pixels.
-        kept = sum(len(mosaic.cells(CELL)) for mosaic in self.mosaics) * CELL**2
+        kept = self.pixels
+        if kept <= CACHE_BYTES:
+            kept = sum(len(mosaic.cells(CELL)) for mosaic in self.mosaics) * CELL**2
         self.keeps_labels = not self.single_pass and kept * 5 <= CACHE_BYTES
 
         remote = any(mosaic.remote for mosaic in self.mosaics)
@@ -189,6 +206,25 @@ class LabelledImagery:
     def for_export(self) -> 'LabelledImagery':
         """Return an uncached copy that shows every label, inside *area* or not."""
         return replace(self, clip_to_area=False, single_pass=True)
+
+    def within(self, index: int, box: Box, read: Box) -> 'LabelledImagery':
+        """Return one mosaic, uncached, with only the files and polygons that a job needs.
+
+        Args:
+            index: The mosaic's position in ``mosaics``.
+            box: The window whose labels will be read.
+            read: The window whose imagery will be.
+        """
+        part, mosaic = copy(self), self.mosaics[index]
+        moves = MOVED_REACH * isinstance(self.moved, _Warped)
+        part.mosaics = [mosaic.within(read.grown(moves))]
+        part.labels = part.moved = self.moved.within(mosaic, box)
+        for name in ('area', 'complete', 'verdicts'):
+            if (polygons := getattr(self, name)) is not None:
+                setattr(part, name, polygons.within(mosaic, mosaic.window(box.grown(2))))
+        part.keeps_images = part.keeps_labels = part.keeps_recent = False
+        part._images = part._labels = CellCache()
+        return part
 
     def move_labels(self, offsets: Offsets | None) -> None:
         """Read the labels where some offsets put them from now on, or else as they were given."""

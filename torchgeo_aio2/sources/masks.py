@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -59,7 +60,9 @@ class MaskLabels(LabelSource):
             removed: Objects that are background now, because their removal has been accepted.
         """
         self.mosaics, self.classes, self.argument = mosaics, classes, argument
-        self.removed = PolygonIndex(removed) if removed is not None and len(removed) else None
+        self.removed: PolygonIndex | None = (
+            PolygonIndex(removed) if removed is not None and len(removed) else None
+        )
         listed = list(classes or ())
         self.keep = frozenset(key(value) for value in listed)
         self.by_colour = any(colour_code(value) is not None for value in listed)
@@ -97,6 +100,16 @@ class MaskLabels(LabelSource):
 
     def _mosaic(self, path: Path) -> Mosaic:
         return single_mosaic(path, self.places[path])
+
+    def within(self, mosaic: Mosaic, box: Box) -> 'MaskLabels':
+        part, scenes = copy(self), (mosaic.scenes[i].path for i in mosaic.hits(box))
+        part.matches = {path: self.matches[path] for path in scenes}
+        part.places = {mask: self.places[mask] for own in part.matches.values() for mask in own}
+        if self.removed is not None:
+            part.removed = self.removed.within(mosaic, mosaic.window(box.grown(2)))
+        part.mosaics, part.unmatched = [], []
+        vars(part).pop('sample', None)
+        return part
 
     def files(self) -> dict[str, list[dict]]:
         return {'masks': [{'path': path} for path in self.places]}

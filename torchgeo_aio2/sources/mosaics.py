@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import shapely
@@ -57,8 +59,12 @@ class Mosaic:
         if not self.georeferenced:
             return self.name
         # One place is at 181° for imagery to the west of it, and at -179° for that to the east.
-        wraps = self._in_degrees and near_antimeridian(*self.longitudes)
-        return (self.crs.to_wkt() if self.crs else '') + str(self.longitudes[0] > 0) * bool(wraps)
+        return (self.crs.to_wkt() if self.crs else '') + str(self.longitudes[0] > 0) * self.wraps
+
+    @property
+    def wraps(self) -> bool:
+        """Whether it is in degrees, and near 180°."""
+        return bool(self._in_degrees and near_antimeridian(*self.longitudes))
 
     @cached_property
     def longitudes(self) -> np.ndarray:
@@ -76,7 +82,7 @@ class Mosaic:
         across, down, _ = self.transform.column_vectors
         return math.hypot(*across), math.hypot(*down)
 
-    @property
+    @cached_property
     def pixel_area(self) -> float | None:
         """A pixel's area on the ground in square metres, if there is a CRS."""
         whole = GeoSeries(self.outlines([self.box]), crs=self.crs)
@@ -103,6 +109,17 @@ class Mosaic:
         polygons = shapely.box(*np.array(boxes).reshape(-1, 4).T)
         polygons = shapely.segmentize(polygons, shapely.length(polygons) / 32)
         return transformed(polygons, self.transform)
+
+    def window(self, box: Box) -> shapely.Polygon:
+        """Return a box with a further pixel around it, in the mosaic's CRS."""
+        return transformed(np.array([shapely.box(*box.grown(1))]), self.transform)[0]
+
+    def within(self, box: Box) -> Self:
+        """Return a copy with the same pixel grid that knows only the scenes in a box, or one."""
+        part, rows = copy(self), self.hits(box) or [0]
+        part.scenes, part.boxes = [self.scenes[i] for i in rows], [self.boxes[i] for i in rows]
+        part._corners, part.native = self._corners[:, rows], part
+        return part
 
     def hits(self, box: Box) -> list[int]:
         """Return the indices of the scenes that intersect a box."""

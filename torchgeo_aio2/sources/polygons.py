@@ -1,6 +1,8 @@
 """Polygons that can be rasterized on any window of any mosaic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -8,10 +10,13 @@ import pandas as pd
 import shapely
 from geopandas import GeoDataFrame, GeoSeries
 
+from . import spool
 from .boxes import Box
-from .geometry import beside, clipped, rasterize, transformed
+from .geometry import beside, clipped, rasterize, thinned
+from .legend import TRACED
 from .mosaics import Mosaic
 from .overlap import same_image
+from .store import PolygonStore
 
 
 def to_mosaic_crs(shapes: GeoSeries | GeoDataFrame, mosaic: Mosaic) -> GeoSeries | GeoDataFrame:
@@ -56,31 +61,137 @@ def file_outlines(mosaics: Sequence[Mosaic], first: Mosaic) -> GeoDataFrame:
     return concat_polygons([(mosaic, mosaic.outlines(mosaic.boxes)) for mosaic in mosaics], first)
 
 
-class PolygonIndex:
-    """Spatially indexed polygons with a value each, for rasterizing window by window."""
+def thinned_on(frame: GeoDataFrame, mosaic: Mosaic) -> GeoDataFrame:
+    """Apply :func:`thinned` to a frame's geometry.
 
-    def __init__(self, frame: GeoDataFrame, values: np.ndarray | int = 1) -> None:
-        """Keep the polygons; an index is built on first use in each coordinate space.
+    Args:
+        frame: Polygons in the mosaic's CRS.
+        mosaic: It gives the size of a pixel.
+    """
+    return frame.set_geometry(thinned(frame.geometry.to_numpy(), mosaic.pixel_size), crs=frame.crs)
+
+
+class PolygonIndex:
+    """Spatially indexed polygons with a value each, for rasterizing window by window.
+
+    Attributes:
+        values: The uint8 value of each.
+        ids: The index that each had in its frame.
+        traced: Which follow the pixels of a mask.
+        under: Which lie under all others; among the rest, later ones cover earlier ones.
+        sources: In pixel space, each one's image.
+        is_current: Whether those are today's names, and not those of files that may have moved.
+    """
+
+    is_current = False
+
+    def __init__(
+        self, frames: GeoDataFrame | Iterable[GeoDataFrame], values: np.ndarray | int | str = 1
+    ) -> None:
+        """Keep the polygons; they are reprojected on first use in each coordinate space.
 
         Args:
-            frame: Polygons with an integer index; later ones cover earlier ones. In pixel space,
-                the column ``source`` names each one's image.
-            values: The uint8 value to write for each polygon, ``(N,)``, or one for all.
+            frames: Polygons with an integer index, in one frame or in some with one CRS. They may
+                have the columns ``TRACED`` and, in pixel space, ``source``.
+            values: The value of each polygon, one for all, or the name of a column.
         """
-        self.polygons = frame.geometry
-        self.sources = frame.get('source')
-        self.values = np.broadcast_to(np.asarray(values, np.uint8), len(frame))
-        self._ids = np.append(frame.index.to_numpy(np.int64), -1)
-        self._trees: dict[str, tuple[shapely.STRtree, np.ndarray]] = {}
+        self._store, parts = PolygonStore(), []
+        for frame in [frames] if isinstance(frames, GeoDataFrame) else frames:
+            self._store.add(frame.geometry.to_numpy())
+            self.crs = frame.crs
+            names = [name for name in (TRACED, 'source') if name in frame]
+            parts.append(pd.DataFrame(frame[names + [values] * isinstance(values, str)]))
+        self._store.close()
+        table = pd.concat(parts)
+        own = table[values] if isinstance(values, str) else values
+        self.values = np.broadcast_to(np.asarray(own, np.uint8), len(table))
+        self.ids, self.sources = table.index.to_numpy(np.int64), table.get('source')
+        self.under = np.zeros(len(table), bool)
+        self.traced = table[TRACED].to_numpy(bool) if TRACED in table else self.under
+        self._spaces: dict[str, tuple[PolygonStore, np.ndarray | None]] = {}
 
-    def _on(self, mosaic: Mosaic) -> tuple[shapely.STRtree, np.ndarray]:
-        """Return an R-tree of the polygons in a mosaic's coordinates, and their row positions."""
-        if mosaic.coordinate_space not in self._trees:
-            rows = np.arange(len(self.values))
-            rows = rows if mosaic.georeferenced else rows[same_image(self.sources, mosaic.name)]
-            polygons = to_mosaic_crs(self.polygons.iloc[rows], mosaic).to_numpy()
-            self._trees[mosaic.coordinate_space] = shapely.STRtree(polygons), rows
-        return self._trees[mosaic.coordinate_space]
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """Each polygon's bounds, ``(N, 4)``."""
+        return self._store.bounds
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Return the polygons at some row positions."""
+        return self._store.take(rows)
+
+    def chunks(self) -> Iterator[GeoSeries]:
+        """Yield all polygons by their ids, some at a time."""
+        for rows in np.array_split(np.arange(len(self)), 1 + len(self) // spool.CHUNK_ROWS):
+            yield GeoSeries(self.take(rows), self.ids[rows], self.crs)
+
+    @property
+    def polygons(self) -> GeoSeries:
+        """All polygons at once, by their ids."""
+        return pd.concat(self.chunks())
+
+    def changed(self, change: Callable[[GeoSeries], GeoSeries]) -> 'PolygonIndex':
+        """Return a copy in which a function has moved the polygons."""
+        other = copy(self)
+        other._store = PolygonStore.of(change(shapes).to_numpy() for shapes in self.chunks())
+        other._spaces = {}
+        return other
+
+    def within(self, mosaic: Mosaic, window: shapely.Polygon) -> 'PolygonIndex':
+        """Return a small index of the polygons near a window, with large ones clipped to it.
+
+        Args:
+            mosaic: Gives the CRS of the window and of the result.
+            window: The place.
+        """
+        polygons, rows = self.meeting(mosaic, window)
+        other = self._part(clipped(polygons, window), rows, [mosaic.coordinate_space])
+        other.crs = mosaic.crs or self.crs
+        return other
+
+    def only(self, chosen: np.ndarray) -> 'PolygonIndex':
+        """Return the polygons that a mask marks, of an index that :meth:`within` has made."""
+        rows = np.flatnonzero(chosen)
+        return self if chosen.all() else self._part(self.take(rows), rows, list(self._spaces)[:1])
+
+    def _part(self, polygons: np.ndarray, rows: np.ndarray, spaces: list[str]) -> 'PolygonIndex':
+        other = copy(self)
+        other._store, other.sources = PolygonStore.of([polygons]), None
+        other._spaces = dict.fromkeys(spaces, (other._store, None))
+        for name in ('values', 'ids', 'under', 'traced'):
+            setattr(other, name, getattr(self, name)[rows])
+        return other
+
+    def meeting(self, mosaic: Mosaic, window: shapely.Polygon) -> tuple[np.ndarray, np.ndarray]:
+        """Return the polygons whose bounds meet a window, and their rows, the lowest first.
+
+        Args:
+            mosaic: Gives the CRS of the window and of the result.
+            window: The place.
+        """
+        if mosaic.coordinate_space not in self._spaces:
+            self._spaces[mosaic.coordinate_space] = self._in_space(mosaic)
+        store, rows = self._spaces[mosaic.coordinate_space]
+        hits = store.query(window.bounds)
+        own = hits if rows is None else rows[hits]
+        order = np.argsort(~self.under[own], kind='stable')
+        return store.take(hits[order]), own[order]
+
+    def _in_space(self, mosaic: Mosaic) -> tuple[PolygonStore, np.ndarray | None]:
+        """Return the polygons in a mosaic's coordinates and, if they are only some, their rows."""
+        if not mosaic.georeferenced:
+            own = (
+                self.sources == mosaic.name
+                if self.is_current
+                else same_image(self.sources, mosaic.name)
+            )
+            rows = np.flatnonzero(own)
+            return PolygonStore.of([self.take(rows)]), rows
+        if not self.crs or not mosaic.crs or (self.crs == mosaic.crs and not mosaic.wraps):
+            return self._store, None
+        return self.changed(partial(to_mosaic_crs, mosaic=mosaic))._store, None
 
     def rasterize(self, mosaic: Mosaic, box: Box, fill: int = 0) -> np.ndarray:
         """Rasterize the values as uint8 ``(H, W)``: a pixel takes the value at its centre.
@@ -100,7 +211,8 @@ class PolygonIndex:
             box: The window in the mosaic's pixels.
         """
         # By way of row positions: GDAL rasterizes through doubles, which would round a large id.
-        return self._ids[self.rasterize_rows(mosaic, box)]
+        rows = self.rasterize_rows(mosaic, box)
+        return np.where(rows < 0, -1, self.ids[rows]) if len(self) else rows.astype(np.int64)
 
     def rasterize_rows(self, mosaic: Mosaic, box: Box) -> np.ndarray:
         """Rasterize row positions as int32 ``(H, W)``; -1 where there is no polygon.
@@ -129,10 +241,8 @@ class PolygonIndex:
             mosaic: Gives the CRS and the pixel grid.
             box: The window in the mosaic's pixels.
         """
-        tree, rows = self._on(mosaic)
-        window = transformed(np.array([shapely.box(*box.grown(1))]), mosaic.transform)[0]
-        hits = np.sort(tree.query(window))
-        return tree.geometries[hits], rows[hits], window
+        window = mosaic.window(box)
+        return *self.meeting(mosaic, window), window
 
 
 def _prepared(polygon: shapely.Geometry) -> shapely.Geometry:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from affine import Affine
@@ -38,6 +39,11 @@ class ResampledMosaic(Mosaic):
         boxes = [Box(*box) for box in corners.tolist()]
         self._lay_out(native.scenes, boxes, native.transform @ Affine.scale(factor))
         self.native, self.factor = native, factor
+
+    def within(self, box: Box) -> Self:
+        part = super().within(box)
+        part.native = self.native.within(Box.around(np.multiply(box.grown(2), self.factor)))
+        return part
 
     def read(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
         image, valid = np.zeros((self.count, *box.shape), self.dtype), np.zeros(box.shape, bool)

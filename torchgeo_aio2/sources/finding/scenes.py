@@ -217,7 +217,9 @@ def _chosen(scene: Scene, wanted: Sequence[int | str] | None) -> Scene:
     if wanted is not None:
         scene = scene.with_bands([_band(band, scene) for band in wanted]) if wanted else scene
     if wanted == [] or scene.count > MAX_BANDS:
-        raise InputError(f'{scene.name}: choose 1 to {MAX_BANDS} bands with `bands`.')
+        raise InputError(
+            f'{scene.name}: {scene.count} bands. Choose 1 to {MAX_BANDS} with `bands`.'
+        )
     return scene
 
 

@@ -2,15 +2,15 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
-from copy import copy
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import shapely
-from geopandas import GeoDataFrame
+from geopandas import GeoDataFrame, GeoSeries
 from pyproj import CRS
 from pyproj.transformer import AreaOfInterest, TransformerGroup
 
@@ -23,7 +23,7 @@ from ..legend import CLASS_INDEX, GIVEN_ID, UNMAPPED, Classes, Key, Legend, key,
 from ..mosaics import Mosaic, footprints
 from ..offsets import Offsets, translated
 from ..overlap import unchanged
-from ..polygons import PolygonIndex, file_outlines, to_mosaic_crs
+from ..polygons import PolygonIndex, file_outlines, thinned_on, to_mosaic_crs
 from ..scenes import Images, Scene
 from ..sizes import ObjectSample
 from .copying import check_readable
@@ -44,14 +44,18 @@ OSM_STEP = 0.005
 
 
 def read_polygons(
-    layer: Layer, mosaics: Sequence[Mosaic], columns: list[str] | None
-) -> GeoDataFrame:
-    """Read a layer's repaired polygons near the imagery, in the first mosaic's CRS.
+    layer: Layer,
+    mosaics: Sequence[Mosaic],
+    columns: list[str] | None,
+    counts: Counter[str] | None = None,
+) -> Iterator[GeoDataFrame]:
+    """Read a layer's repaired polygons near the imagery, in the first mosaic's CRS, in chunks.
 
     Args:
         layer: The vector layer.
         mosaics: The imagery.
         columns: The attributes to read, or None for all.
+        counts: Repairs are counted in this.
     """
     if not mosaics[0].georeferenced:
         first = mosaics[0].scenes[0]
@@ -64,7 +68,8 @@ def read_polygons(
             f'{mosaics[0].name} has no georeference, so {layer} cannot be laid over it. '
             'Georeference the images, or give masks as `labels`.'
         )
-    return to_mosaic_crs(layer.polygons(footprints(mosaics), columns), mosaics[0])
+    for frame in layer.polygons(footprints(mosaics), columns, counts):
+        yield to_mosaic_crs(frame, mosaics[0])
 
 
 def on_imagery_only(layer: Layer, mosaics: Sequence[Mosaic]) -> Layer:
@@ -103,25 +108,45 @@ def _log_datum_shift(layer: Layer, mosaic: Mosaic) -> None:
     )
 
 
-def require_overlap(layer: Layer, frame: GeoDataFrame, mosaics: Sequence[Mosaic]) -> None:
+def require_overlap(layer: Layer, polygons: PolygonIndex, mosaics: Sequence[Mosaic]) -> None:
     """Refuse polygons of which none lies on the imagery.
 
     Args:
         layer: The layer that they came from, for the message.
-        frame: The polygons, in the first mosaic's CRS.
+        polygons: The polygons, in the first mosaic's CRS.
         mosaics: The imagery.
     """
-    files = file_outlines(mosaics, mosaics[0]).geometry
-    tree, polygons = shapely.STRtree(files), frame.geometry.to_numpy()
-    chunks = (polygons[start : start + 1000] for start in range(0, len(polygons), 1000))
+    tree = shapely.STRtree(file_outlines(mosaics, mosaics[0]).geometry)
+    chunks = map(polygons.take, np.array_split(np.arange(len(polygons)), 1 + len(polygons) // 1000))
     if not any(tree.query(chunk, 'intersects').size for chunk in chunks):
         raise layer.no_overlap(footprints(mosaics))
 
 
-class VectorLabels(LabelSource):
-    """A vector layer's polygons, as the labels of some mosaics."""
+@dataclass(eq=False)
+class Polygons(LabelSource):
+    """Labels that are polygons with classes; pixels under none of them are unmapped."""
 
     shapes: PolygonIndex
+    legend: Legend
+    background: bool = False
+
+    def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
+        return self.shapes.rasterize(mosaic, box, UNMAPPED)
+
+    def read_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
+        return self.shapes.rasterize_ids(mosaic, box)
+
+    def polygons_in(self, mosaic: Mosaic, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        polygons, rows, window = self.shapes.near(mosaic, box)
+        return transformed(clipped(polygons, window), ~mosaic.transform), self.shapes.values[rows]
+
+    def within(self, mosaic: Mosaic, box: Box) -> 'Polygons':
+        shapes = self.shapes.within(mosaic, mosaic.window(box.grown(2)))
+        return Polygons(shapes, self.legend, self.background)
+
+
+class VectorLabels(Polygons):
+    """A vector layer's polygons, as the labels of some mosaics."""
 
     def __init__(
         self,
@@ -147,55 +172,68 @@ class VectorLabels(LabelSource):
         self.layer, self.mosaics, self.classes = on_imagery_only(layer, mosaics), mosaics, classes
         self.class_field, self.background, self.decided = class_field, background, decided
         self.removed = removed
-        self.frame = self.polygons([class_field] if class_field else [])
+        #: What has been repaired or skipped, by words for the log.
+        self.repairs: Counter[str] = Counter()
+        values = []
+
+        def geometry() -> Iterator[GeoDataFrame]:
+            for frame in self.polygons([class_field] if class_field else [], self.repairs):
+                values.append(frame[class_field] if class_field else None)
+                yield thinned_on(frame[['geometry']], mosaics[0])
+
+        self.shapes = PolygonIndex(geometry())
+        self._values = pd.concat(values) if class_field else None
         _log_datum_shift(self.layer, mosaics[0])
-        if class_field:  # A feature with no class, such as a school's grounds, lies under the rest.
-            codes, values = pd.factorize(self.frame[class_field])
-            classed = np.array([*(key(value) is not None for value in values), False])[codes]
-            self.frame = self.frame.iloc[np.argsort(classed, kind='stable')]
+        if self._values is not None:  # One with no class, such as a school's grounds, lies lowest.
+            codes, distinct = pd.factorize(self._values)
+            self.shapes.under = np.array([*(key(value) is None for value in distinct), True])[codes]
         elif self.layer.header.driver == OSM and not layer.select:
             self._require_one_kind()
 
     def _require_one_kind(self) -> None:
-        if kinds := several_kinds(self.polygons(None)):
+        if kinds := several_kinds(pd.concat(self.polygons(None))):
             counts = listing(f'{name} ({count:,})' for name, count in kinds.items())
             raise InputError(
                 f'{self.layer} has features of several kinds: {counts}. Choose some with `where`, '
                 f'such as "{max(kinds, key=kinds.__getitem__)} IS NOT NULL".'
             )
 
-    def polygons(self, columns: list[str] | None) -> GeoDataFrame:
-        """Read the labels as the file has them now, with some attributes or all."""
-        frame = self._upheld(replace(self.layer), columns)
-        if self.removed is None or self.removed.empty:
-            return frame
-        removed = repaired(to_mosaic_crs(self.removed, self.mosaics[0]))
-        return frame[unchanged(repaired(frame), removed, True) < 0]
+    def polygons(
+        self, columns: list[str] | None, counts: Counter[str] | None = None
+    ) -> Iterator[GeoDataFrame]:
+        """Read the labels as the file has them now, in chunks.
 
-    def _upheld(self, layer: Layer, columns: list[str] | None) -> GeoDataFrame:
-        if self.decided is None or not (self.decided['verdict'] == 'reject').any():
-            return read_polygons(layer, self.mosaics, columns)
-        origin, _ = origin_field(layer)
-        if columns is not None:
-            columns = [*columns, *(name for name in (origin, UID) if name in layer.header.fields)]
-        frame = read_polygons(layer, self.mosaics, columns)
-        decided = to_mosaic_crs(self.decided, self.mosaics[0])
-        return frame[~withdrawn(repaired(frame), origin, decided, True)]
+        Args:
+            columns: The attributes to read, or None for all.
+            counts: Repairs are counted in this.
+        """
+        layer, first, origin = replace(self.layer), self.mosaics[0], None
+        if self.decided is not None and (self.decided['verdict'] == 'reject').any():
+            origin, _ = origin_field(layer)
+            if columns is not None:
+                columns = [*columns, *(n for n in (origin, UID) if n in layer.header.fields)]
+        for frame in read_polygons(layer, self.mosaics, columns, counts):
+            if origin:
+                decided = to_mosaic_crs(self.decided, first)
+                frame = frame[~withdrawn(repaired(frame), origin, decided, True)]
+            if self.removed is not None and len(self.removed):
+                removed = repaired(to_mosaic_crs(self.removed, first))
+                frame = frame[unchanged(repaired(frame), removed, True) < 0]
+            yield frame
 
     def require_any(self, where: Images) -> None:
         """Refuse a layer that has nothing on the imagery."""
-        require_overlap(self.layer, self.frame, self.mosaics)
+        require_overlap(self.layer, self.shapes, self.mosaics)
 
     def own_legend(self) -> Legend:
         """Settle the classes from these polygons."""
-        values = self.frame[self.class_field] if self.class_field else None
-        return vector_legend(values, self.classes, self.background)
+        return vector_legend(self._values, self.classes, self.background)
 
     def values(self) -> set[Key | None]:
         """Return the features' class values; None stands for that of a layer with no classes."""
-        if not self.class_field:
-            return {None} if len(self.frame) else set()
-        return set(map(key, self.frame[self.class_field].dropna().unique())) - {None}
+        if self._values is None:
+            return {None} if len(self.shapes) else set()
+        return set(map(key, self._values.dropna().unique())) - {None}
 
     def classify(self, frame: GeoDataFrame) -> np.ndarray:
         """Return the class of each feature."""
@@ -206,44 +244,36 @@ class VectorLabels(LabelSource):
     def use(self, legend: Legend) -> None:
         """Read with this legend from now on, refusing values that it lacks."""
         self.legend = legend
-        self.shapes = PolygonIndex(self.frame[['geometry']], self.classify(self.frame))
+        if self._values is not None:
+            self.shapes.values = legend.classify(self._values, self.layer)
 
     @cached_property
     def sample(self) -> ObjectSample:
-        step, first = max(1, len(self.frame) // SIZE_SAMPLE), self.mosaics[0]
-        polygons = self.frame.geometry.to_numpy()[::step]
-        polygons = transformed(polygons, first.undistorted @ ~first.transform)
-        return ObjectSample(polygons, self.shapes.values[::step], 1 / step)
+        step, first = max(1, len(self.shapes) // SIZE_SAMPLE), self.mosaics[0]
+        rows = np.arange(0, len(self.shapes), step)
+        polygons = transformed(self.shapes.take(rows), first.undistorted @ ~first.transform)
+        return ObjectSample(polygons, self.shapes.values[rows], 1 / step)
 
     def hull(self, margin: float) -> PolygonIndex:
         """Return the polygons' convex hull, widened by *margin* pixels."""
-        corners = shapely.get_coordinates(self.frame.geometry.to_numpy())
-        hulls = [shapely.linestrings(corners).convex_hull] if len(corners) else []
+        corners = (shapely.get_coordinates(shapes.to_numpy()) for shapes in self.shapes.chunks())
+        parts = [shapely.linestrings(xy).convex_hull for xy in corners if len(xy)]
+        hulls = [shapely.GeometryCollection(parts).convex_hull] if parts else []
         distance = margin * max(self.mosaics[0].resolution)
         widened = shapely.buffer(np.array(hulls, object), distance, join_style='mitre')
-        return PolygonIndex(GeoDataFrame(geometry=widened, crs=self.frame.crs))
+        return PolygonIndex(GeoDataFrame(geometry=widened, crs=self.shapes.crs))
 
-    def read(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        """Return the classes of a window; pixels under no polygon are unmapped."""
-        return self.shapes.rasterize(mosaic, box, UNMAPPED)
+    def moved(self, offsets: Offsets) -> 'Polygons':
+        def onto_imagery(shapes: GeoSeries) -> GeoSeries:
+            return translated(shapes, offsets.of(shapes.to_frame('geometry')))
 
-    def read_ids(self, mosaic: Mosaic, box: Box) -> np.ndarray:
-        return self.shapes.rasterize_ids(mosaic, box)
+        return Polygons(self.shapes.changed(onto_imagery), self.legend, self.background)
 
-    def polygons_in(self, mosaic: Mosaic, box: Box) -> tuple[np.ndarray, np.ndarray]:
-        polygons, rows, window = self.shapes.near(mosaic, box)
-        return transformed(clipped(polygons, window), ~mosaic.transform), self.shapes.values[rows]
-
-    def moved(self, offsets: Offsets) -> 'VectorLabels':
-        labels, frame = copy(self), self.frame[['geometry']]
-        frame = frame.set_geometry(translated(frame.geometry, offsets.of(frame)))
-        labels.shapes = PolygonIndex(frame, self.shapes.values)
-        return labels
-
-    def features(self) -> GeoDataFrame:
-        frame = self.polygons(None)
-        ids = replace(self.layer).ids(frame.index.to_numpy())
-        return frame.assign(**{CLASS_INDEX: self.classify(frame), GIVEN_ID: ids})
+    def features(self) -> Iterator[GeoDataFrame]:
+        own_ids = replace(self.layer).ids()
+        for frame in self.polygons(None):
+            ids = own_ids(frame.index.to_numpy())
+            yield frame.assign(**{CLASS_INDEX: self.classify(frame), GIVEN_ID: ids})
 
     def files(self) -> dict[str, list[dict]]:
         layer, crs = self.layer, self.layer.crs_in_use
@@ -259,4 +289,4 @@ class VectorLabels(LabelSource):
 
     def check_exportable(self) -> None:
         check_readable(self.layer)
-        self.features()
+        self.layer.ids()

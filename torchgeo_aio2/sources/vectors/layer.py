@@ -5,10 +5,10 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,12 @@ from pyproj.exceptions import CRSError
 from shapely.errors import ShapelyError
 
 from ...errors import InputError, listing
-from ..geometry import LINEAR, POLYGONAL, beside, polygonal, repaired
+from .. import spool
+from ..geometry import LINEAR, beside, repaired
 from . import gdal, geojson, geoparquet, wkb, wkt
 from .finding import find_layers
 from .region import Region, boxes_of
+from .repair import as_polygons
 from .tables import Batch, Header, flat, free_name
 from .union import DRIVER as UNION
 from .union import Member, Union
@@ -192,15 +194,28 @@ class Layer:
             near: If given, some outlines. Features far from all of them are left out.
             columns: The attributes to read; default all.
         """
-        header, crs = self.header, self.crs_in_use
-        region = Region.around(near, crs, header.extent)
+        return pd.concat(self._chunks(near, columns)).sort_index()
+
+    def _chunks(
+        self, near: Sequence[GeoSeries], columns: list[str] | None
+    ) -> Iterator[GeoDataFrame]:
+        header = self.header
+        region = Region.around(near, self.crs_in_use, header.extent)
         words = (self.select or '').lower()
         tested = [name for name in header.fields if name.lower() in words]
         wanted, parts = None if columns is None else list({*columns, *tested}), []
         for keys, table in self.batches(wanted, bbox=region.bounds if region else None):
             rows = table.add_column(0, '', [keys])
             parts.append(rows.filter(region.may_meet(self._bounds(keys, rows))) if region else rows)
-        table = pa.concat_tables(parts)
+            if sum(map(len, parts)) >= spool.CHUNK_ROWS:
+                yield self._frame(pa.concat_tables(parts), region, columns, tested)
+                parts = [rows.slice(0, 0)]
+        yield self._frame(pa.concat_tables(parts), region, columns, tested)
+
+    def _frame(
+        self, table: pa.Table, region: Region | None, columns: list[str] | None, tested: list[str]
+    ) -> GeoDataFrame:
+        header, crs = self.header, self.crs_in_use
         if self.select:
             table = table.filter(self._selected(table.select(tested), self.select))
         keys, table = table[0].to_numpy(), table.remove_column(0)
@@ -233,22 +248,20 @@ class Layer:
                 f'"building IS NOT NULL", with the fields {listing(self.header.fields, 40)}.'
             ) from error
 
-    def ids(self, keys: np.ndarray) -> pd.api.extensions.ExtensionArray:
-        """Return the ids that some features have in the file: all whole numbers, or all text."""
-        header, named = self.header, dict.fromkeys(keys.tolist())
+    def ids(self) -> Callable[[np.ndarray], pd.api.extensions.ExtensionArray]:
+        """Return a function from keys to the features' own ids: all whole numbers, or all text."""
+        header, own = self.header, []
         with self.reading():
             if geojson.is_collection(header):
-                own: Iterable = enumerate(
-                    feature.get('id') for feature in geojson.features(header.path)
-                )
-                named |= {key: id_ for key, id_ in own if key in named}
+                own = [feature.get('id') for feature in geojson.features(header.path)]
             elif header.driver == geoparquet.DRIVER and header.id:
-                for batch, table in self.batches():
-                    own = zip(batch.tolist(), flat(table[header.id]).to_pylist(), strict=True)
-                    named |= {key: id_ for key, id_ in own if key in named}
-        ids = [key if named[key] is None else named[key] for key in keys.tolist()]
-        whole = all(type(id_) is int and abs(id_) < 2**63 for id_ in ids)
-        return pd.array(ids, 'Int64') if whole else pd.array(list(map(str, ids)), 'string')
+                own = [
+                    id_ for _, table in self.batches() for id_ in flat(table[header.id]).to_pylist()
+                ]
+        own = [key if id_ is None else id_ for key, id_ in enumerate(own)]
+        whole = all(type(id_) is int and abs(id_) < 2**63 for id_ in own)
+        ids = pd.array(own, 'Int64') if whole else pd.array(list(map(str, own)), 'string')
+        return ids.take if len(ids) else partial(pd.array, dtype='Int64')
 
     def _bounds(self, keys: np.ndarray, table: pa.Table) -> np.ndarray:
         column = table[self.header.geometry]
@@ -302,48 +315,35 @@ class Layer:
         return crs or given
 
     def polygons(
-        self, near: Sequence[GeoSeries] = (), columns: list[str] | None = None
-    ) -> GeoDataFrame:
-        """Read as :meth:`read` does, and keep valid 2-D polygons; ``attrs`` counts the repairs.
+        self,
+        near: Sequence[GeoSeries],
+        columns: list[str] | None,
+        counts: Counter[str] | None = None,
+    ) -> Iterator[GeoDataFrame]:
+        """Read as :meth:`read` does, a chunk at a time, and keep valid 2-D polygons.
 
         Args:
             near: If given, some outlines. Features far from all of them are left out.
             columns: The attributes to read; default all.
+            counts: What is repaired or skipped is counted in this.
         """
-        frame = self.read(near, columns)
-        shapes = frame.geometry.to_numpy().copy()
-        away = 'away from the imagery' + ' or left out by `where`' * bool(self.select)
-        counts: Counter[str] = Counter({away: self.header.count - len(frame)})
-        with self.reading():
-            counts['not of the type Feature, skipped'] = sum(map(geojson.skipped, self._headers))
-        raised = shapely.has_z(shapes) | shapely.has_m(shapes)
-        counts['flattened to 2-D'] = raised.sum()
-        shapes[raised] = shapely.force_2d(shapes[raised])
-        empty = shapely.is_missing(shapes) | shapely.is_empty(shapes)
-        counts['null or empty, skipped'] = empty.sum()
-
-        kind = shapely.get_type_id(shapes)
-        lines, areas = np.isin(kind, LINEAR) & ~empty, np.isin(kind, POLYGONAL) & ~empty
-        mixed = (kind == shapely.GeometryType.GEOMETRYCOLLECTION) & ~empty
-        if self.line_width is not None:
-            self._widen(shapes, frame.crs)
-            counts['lines widened'] = lines.sum()
-        elif lines.sum() > (areas | mixed).sum():
+        if counts is not None:
+            away = 'away from the imagery' + ' or left out by `where`' * bool(self.select)
+            counts[away] = self.header.count
+            with self.reading():
+                counts['not of the type Feature, skipped'] = sum(
+                    map(geojson.skipped, self._headers)
+                )
+        kinds: Counter[str] = Counter()
+        for frame in self._chunks(near, columns):
+            kinds['all'] += len(frame)
+            yield as_polygons(frame, self._widen if self.line_width else None, kinds, counts)
+        if counts is not None:
+            counts[away] -= kinds['all']
+        if self.line_width is None and kinds['lines'] > kinds['areas']:
             raise InputError(f'{self} is mostly lines. Set line_width, in metres, to use them.')
-        counts['collections reduced to polygons'] = mixed.sum()
-        counts['invalid, repaired'] = (~shapely.is_valid(shapes[areas])).sum()
-        shapes = polygonal(shapes)
-        keep = ~shapely.is_empty(shapes)
-        counts['points, lines or slivers, skipped'] = (~keep & ~empty).sum()
-        if len(frame) and not keep.any():
+        if kinds['all'] and not kinds['kept']:
             raise InputError(f'{self} holds no polygons. Points cannot be labels.')
-
-        frame = frame.set_geometry(GeoSeries(shapes, frame.index, crs=frame.crs))[keep]
-        repeated = _duplicates(frame)
-        counts['duplicates, skipped'] = repeated.sum()
-        frame = frame[~repeated]
-        frame.attrs = {'repairs': {what: int(n) for what, n in counts.items() if n}}
-        return frame
 
     def _widen(self, geometries: np.ndarray, crs: CRS | None) -> None:
         """Turn lines into polygons, in place, if they have a width."""
@@ -375,12 +375,3 @@ def _extent(bounds: Sequence[float] | None) -> str:
     if bounds is None or not np.isfinite(bounds).all():
         return 'nothing'
     return 'x {0:.8g} to {2:.8g}, y {1:.8g} to {3:.8g}'.format(*bounds)
-
-
-def _duplicates(frame: GeoDataFrame) -> np.ndarray:
-    """Mark the features that a later one repeats exactly."""
-    suspects = frame.bounds.duplicated(keep=False).to_numpy()
-    repeated = np.zeros(len(frame), bool)
-    if suspects.any():
-        repeated[suspects] = frame[suspects].to_wkb().duplicated(keep='last')
-    return repeated
