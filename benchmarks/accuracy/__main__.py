@@ -1,39 +1,36 @@
-"""Train what is not trained yet, keep each result, and rewrite the tables in the docs."""
+"""Run the cases that have no result yet, keep each, and rewrite the tables in the docs."""
 
 import argparse
 import json
-import logging
-import time
-import warnings
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.accuracy import tables
-from benchmarks.accuracy.plan import METHODS, runs
-from benchmarks.accuracy.training import PROTOCOLS, train
+from benchmarks.accuracy import running, tables
+from benchmarks.accuracy.cases import CASES
 from torchgeo_aio2.files import atomic
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument('patterns', nargs='*', default=['*'], help='runs to train, such as "banepa_*"')
-parser.add_argument('--protocol', choices=PROTOCOLS, default='small', help='full needs a GPU')
-parser.add_argument('--split', choices=['test', 'val'], default='test', help='tune on val only')
-parser.add_argument('--work', type=Path, default=Path('runs/benchmarks'), help='for derived labels')
-args = parser.parse_args()
+parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+parser.add_argument('patterns', nargs='*', default=['*'], help='cases to run, such as "*_nepal_*"')
+parser.add_argument('--work', type=Path, default=Path('runs/accuracy'), help='for inputs and runs')
+parser.add_argument(
+    '--tune', metavar='NAME', help='score on the validation splits, with any further options'
+)
+args, options = parser.parse_known_args()
+if options and not args.tune:
+    parser.error(f'{options[0]} needs --tune.')
 
-warnings.simplefilter('ignore')
-logging.disable(logging.WARNING)
-args.work.mkdir(parents=True, exist_ok=True)
-home = Path(__file__).with_name('results') if args.split == 'test' else args.work / 'val'
-folder = home / args.protocol
-for run in (run for pattern in args.patterns for run in runs() if fnmatch(run.name, pattern)):
-    if not (path := folder / f'{run.name}.json').exists():
-        started = time.perf_counter()
-        result = train(
-            run, METHODS[run.method], PROTOCOLS[args.protocol], args.split, args.work.absolute()
-        )
-        result['seconds'] = round(time.perf_counter() - started)
+work = args.work.absolute()
+runs = work / (args.tune or 'test')
+runs.mkdir(parents=True, exist_ok=True)
+for case in (case for pattern in args.patterns for case in CASES if fnmatch(case.name, pattern)):
+    path = (runs if args.tune else tables.RESULTS) / f'{case.name}.json'
+    if not path.exists():
+        case, folder = replace(case, options=(*case.options, *options)), runs / case.name
+        seconds = running.train(case, case.inputs(case.site, case.seed, work), folder)
+        result = running.score(case, 'val' if args.tune else 'test', folder) | {'seconds': seconds}
         with atomic(path) as partial:
             partial.write_text(json.dumps(result) + '\n')
-        print(run.name, result, flush=True)
-if args.split == 'test':
-    tables.write(folder)
+        print(runs.name, case.name, result, flush=True)
+if not args.tune:
+    tables.write()

@@ -6,15 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import rasterio
-from affine import Affine
-from rasterio.enums import Resampling
 from scipy import ndimage
 
-from benchmarks.offsets import smooth
+from benchmarks.accuracy.offsets import smooth
 from torchgeo_aio2.files import atomic
 from torchgeo_aio2.sources.drop import choose, drop
 from torchgeo_aio2.sources.finding.files import find_rasters
-from torchgeo_aio2.sources.rasters import colour_code, colour_of, read_codes
+from torchgeo_aio2.sources.rasters import colour_of, read_codes
 
 LAND, BUILDING, VEGETATION = '#8429F6', '#3C1098', '#FEDD3A'
 DUBAI = {
@@ -26,7 +24,6 @@ DUBAI = {
     '#9B9B9B': 255,
     '#000000': 255,
 }
-DUBAI_NAMES = ['land', 'building', 'vegetation', 'road', 'water']
 
 
 def made(path, make):
@@ -36,17 +33,16 @@ def made(path, make):
     return str(path)
 
 
-def splits(name, work):
+def splits(name):
     """Return the (images, complete labels) of ``train``, ``val`` and ``test``."""
     root = Path(os.environ['AIO2_DATA'], name)
     if name == 'massachusetts':
         return {
-            p: (str(root / p / 'images'), str(root / p / 'masks')) for p in ('train', 'val', 'test')
+            p: ([str(root / p / 'images')], str(root / p / 'masks'))
+            for p in ('train', 'val', 'test')
         }
-    if name == 'banepa':  # By columns of tiles, at half resolution.
-        tiles = sorted(
-            Path(made(work / 'banepa-half', lambda p: _halve(root / 'train', p))).glob('*.tif')
-        )
+    if name == 'banepa':  # By columns of tiles.
+        tiles = sorted((root / 'train').glob('*.tif'))
         columns = sorted({tile.name.split('-')[1] for tile in tiles})
         parts = {'train': columns[:4], 'val': columns[4:5], 'test': columns[5:]}
         return {
@@ -65,7 +61,7 @@ def splits(name, work):
 
 
 def spoilt(name, labels, how, seed, work):
-    """Return labels that are ``complete``, ``dropNN``, ``blocks50`` or ``shifted``."""
+    """Return labels that are ``complete``, ``dropNN`` or ``shifted``."""
     if how == 'complete':
         return labels
     source = Path(labels)
@@ -74,13 +70,7 @@ def spoilt(name, labels, how, seed, work):
         kinds = {'classes': [BUILDING, VEGETATION], 'background': LAND} if name == 'dubai' else {}
         return made(path, lambda p: drop(labels, p, int(how[4:]) / 100, seed, **kinds))
     files = sorted(source.iterdir())
-    blank = dict(zip(files, choose(len(files), 0.5, seed), strict=True))
-
-    def change(file):
-        codes = read_codes(file, by_colour=True)
-        return codes * ~blank[file] if how == 'blocks50' else _shifted(codes, file, seed)
-
-    return made(path, lambda p: _rewrite(files, p, change))
+    return made(path, lambda p: _rewrite(files, p, lambda file: _shifted(file, seed)))
 
 
 def mask_offsets(places, seed):
@@ -88,7 +78,8 @@ def mask_offsets(places, seed):
     return smooth(places, 4, 720, seed)
 
 
-def _shifted(codes, file, seed):
+def _shifted(file, seed):
+    codes = read_codes(file, by_colour=True)
     rows, columns = np.indices(codes.shape)
     with warnings.catch_warnings(action='ignore'), rasterio.open(file) as source:
         transform = source.transform
@@ -110,49 +101,8 @@ def _rewrite(files, folder, change):
                 copy.write(rgb.transpose(2, 0, 1))
 
 
-def _halve(source, folder):
-    with atomic(folder) as partial:
-        partial.mkdir()
-        for file in source.glob('*.tif'):
-            with rasterio.open(file) as tile:
-                pixels = tile.read(out_shape=(3, 256, 256), resampling=Resampling.average)
-                meta = tile.meta | {
-                    'driver': 'GTiff',
-                    'width': 256,
-                    'height': 256,
-                    'transform': tile.transform @ Affine.scale(2),
-                }
-            with rasterio.open(partial / file.name, 'w', **meta) as copy:
-                copy.write(pixels)
-
-
-def few_chips(name, images, masks, share, seed, work):
-    """Keep the labels of a share of the images. The rest are unlabelled, and have tags."""
-    paths = [own.path for entry in np.atleast_1d(images) for own in find_rasters(entry, 'images')]
+def few_chips(images, share, seed):
+    """Return the images that keep their labels, and the rest."""
+    paths = [str(own.path) for entry in images for own in find_rasters(entry, 'images')]
     labelled = choose(len(paths), share, seed)
-    rest = [path for path, kept in zip(paths, labelled, strict=True) if not kept]
-    classes = (
-        {colour_code(c): n for c, n in DUBAI.items() if n < 255} if name == 'dubai' else {255: 1}
-    )
-    ids = {own.path.stem: own.path for own in find_rasters(masks, 'masks')}
-
-    def write_tags(target):
-        rows = [
-            [
-                path.name,
-                *(
-                    classes[c]
-                    for c in np.unique(read_codes(ids[path.stem], by_colour=True))
-                    if c in classes
-                ),
-            ]
-            for path in rest
-        ]
-        with atomic(target) as partial:
-            partial.write_text('\n'.join(','.join(map(str, row)) for row in rows))
-
-    return {
-        'images': [str(path) for path in paths if path not in rest],
-        'unlabelled_images': list(map(str, rest)),
-        'weak_labels': made(work / f'{name}-tags-{share}-{seed}.csv', write_tags),
-    }
+    return [[p for p, kept in zip(paths, labelled, strict=True) if kept == own] for own in (1, 0)]

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import geopandas
 import rasterio
 
-from benchmarks.sites import inputs
+from benchmarks.accuracy import inputs
 from benchmarks.speed.scenes import repeated
 from benchmarks.speed.timing import command
 from torchgeo_aio2.sources import Box, PolygonIndex, find_scenes, make_mosaics

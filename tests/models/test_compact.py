@@ -77,7 +77,7 @@ def test_offline_the_message_names_the_setting_and_nothing_is_written():
     [(True, None, 'bf16-mixed'), (False, None, '32-true'), (True, '32-true', '32-true')],
 )
 def test_precision_follows_the_device_unless_it_is_given(fast, given, expected, monkeypatch):
-    monkeypatch.setattr(auto, '_has_bfloat16', lambda device: fast)
+    monkeypatch.setattr(auto, 'has_bfloat16', lambda device: fast)
     types = set()
 
     def watch(module, inputs, output):

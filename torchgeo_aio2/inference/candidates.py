@@ -18,11 +18,10 @@ from .. import tuning
 from ..data.process import world_and_rank
 from ..errors import InputError
 from ..methods.aio2 import CorrectionRule
-from ..sources import Box, LabelledImagery, Mosaic, PolygonIndex, concat_polygons
+from ..sources import Box, LabelledImagery, Mosaic, PolygonIndex, concat_polygons, spool
 from ..sources.geometry import transformed
 from ..sources.legend import UNMAPPED
 from ..sources.sizes import ClassStyle, ObjectSample
-from ..sources.spool import CHUNK_ROWS
 from .blocks import Block, BlockSearch, SearchedBlock
 from .drafting import NO_OBJECTS, Drafter, least_area
 from .executors import Workers
@@ -93,7 +92,7 @@ class CandidateExtractor:
         if (trained := self.window.predictor.profile.styles) is not None:
             known = {c: ClassStyle(**style) for c, style in trained.items()}
         else:
-            rows = np.arange(0, len(self.given), 1 + len(self.given) // CHUNK_ROWS)
+            rows = np.arange(0, len(self.given), 1 + len(self.given) // spool.CHUNK_ROWS)
             to_ground = self.first.undistorted @ ~self.first.transform
             polygons = transformed(self.given.take(rows), to_ground)
             known = ObjectSample(polygons, self.given.values[rows]).styles()

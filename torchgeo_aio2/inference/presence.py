@@ -6,9 +6,8 @@ import shapely
 from geopandas import GeoSeries
 
 from .. import tuning
-from ..sources import Box, LabelledImagery, Mosaic, PolygonIndex, to_mosaic_crs
+from ..sources import Box, LabelledImagery, Mosaic, PolygonIndex, spool, to_mosaic_crs
 from ..sources.geometry import transformed
-from ..sources.spool import CHUNK_ROWS
 from .matching import match_objects
 
 #: The outlines of this many absent objects are compared with the imagery, and of as many others.
@@ -44,8 +43,8 @@ class Presence:
         """
         mosaic, blocks, self._evidence = imagery.mosaics[index], self._evidence, []
         sums = pd.concat(blocks).groupby(level=0).sum() if blocks else pd.DataFrame()
-        for start in range(0, len(sums), CHUNK_ROWS):
-            own = sums.iloc[start : start + CHUNK_ROWS]
+        for start in range(0, len(sums), spool.CHUNK_ROWS):
+            own = sums.iloc[start : start + spool.CHUNK_ROWS]
             areas = shapely.area(self._shapes(own.index.to_numpy(), mosaic))
             least = np.maximum(4, tuning.SEEN_SHARE * areas / mosaic.pixel_size**2)
             mean = (own['probability'] / own['pixels'])[own['pixels'] >= least]

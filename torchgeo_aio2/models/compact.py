@@ -16,6 +16,16 @@ SKIPS = {0: 16, 1: 24, 2: 40, 4: 112}
 WIDTH = 32
 
 
+class DepthwiseConv2d(nn.Conv2d):
+    """Learns in float32 on a CPU, where its gradient in bfloat16 takes half of a training step."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (x.is_cpu and self.training and torch.is_autocast_enabled('cpu')):
+            return super().forward(x)
+        with torch.autocast('cpu', enabled=False):
+            return super().forward(x.float()).to(x.dtype)
+
+
 class Encoder(nn.Module):
     """MobileNetV3 up to stride 16. Once frozen, it keeps its batch-norm statistics too."""
 
@@ -26,6 +36,9 @@ class Encoder(nn.Module):
         whole: nn.Module = timm.create_model(BACKBONE, pretrained, in_chans=bands)
         self.conv_stem, self.bn1 = whole.get_submodule('conv_stem'), whole.get_submodule('bn1')
         self.blocks = nn.ModuleList(whole.get_submodule('blocks').children())[: max(SKIPS) + 1]
+        for part in self.modules():
+            if isinstance(part, nn.Conv2d) and part.groups > 1:
+                part.__class__ = DepthwiseConv2d
         self.frozen = frozen
         self.requires_grad_(not frozen).train()
 

@@ -7,7 +7,7 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from .compact import CompactUNet
+from .compact import CompactUNet, DepthwiseConv2d
 
 #: With any of these, a pixel's result depends on the whole window.
 _GLOBAL = (nn.AdaptiveAvgPool2d, nn.Linear, nn.MultiheadAttention, nn.GroupNorm, nn.InstanceNorm2d)
@@ -55,12 +55,12 @@ def folded(network: nn.Module, x: Tensor) -> nn.Module:
     copy, made_by, pairs = deepcopy(network), {}, {}
 
     def note(part: nn.Module, inputs: tuple, output: Tensor) -> None:
-        if type(part) is nn.Conv2d:
+        if isinstance(part, nn.Conv2d):
             made_by[output] = part
         elif inputs[0] in made_by:
             pairs[part] = made_by[inputs[0]]
 
-    kinds = (nn.Conv2d, nn.BatchNorm2d, BatchNormAct2d)
+    kinds = (nn.Conv2d, DepthwiseConv2d, nn.BatchNorm2d, BatchNormAct2d)
     hooks = [part.register_forward_hook(note) for part in copy.modules() if type(part) in kinds]
     wanted = copy(x)
     for hook in hooks:

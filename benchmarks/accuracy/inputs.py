@@ -10,8 +10,9 @@ import rasterio
 import shapely
 from affine import Affine
 
-from benchmarks.accuracy.datasets import DUBAI, made, splits, spoilt
-from benchmarks.offsets import simulate
+from benchmarks.accuracy.datasets import DUBAI, few_chips, made, splits, spoilt
+from benchmarks.accuracy.offsets import simulate
+from benchmarks.accuracy.regions import REGIONS, write_votes
 from torchgeo_aio2.sources import Box, PolygonIndex, file_outlines, find_scenes, make_mosaics
 from torchgeo_aio2.sources.drop import choose, drop
 from torchgeo_aio2.sources.geometry import transformed
@@ -46,10 +47,6 @@ def dropped(percent):
     return inputs
 
 
-def as_given(name, seed, work):
-    return site(name)
-
-
 def as_masks(name, seed, work):
     """Rasterize the given objects, so that those which touch become one."""
     images, labels = halved(name, seed, work)
@@ -67,19 +64,8 @@ def as_masks(name, seed, work):
     return images, made(work / f'{name}-masks-{seed}', write)
 
 
-def columns(name):
-    """Return Banepa's four western columns of tiles, and its two eastern ones."""
-    tiles = sorted(Path(site(name)[0]).glob('*.tif'))
-    east = sorted({tile.name.split('-')[1] for tile in tiles})[4:]
-    return [[str(t) for t in tiles if (t.name.split('-')[1] in east) == own] for own in (0, 1)]
-
-
-def western(name, seed, work):
-    return *halved(name, seed, work), f'--data.images={json.dumps(columns(name)[0])}'
-
-
 def offset(kind):
-    """Drop half of the objects, and spoil the rest in one of the ways of ``benchmarks.offsets``."""
+    """Drop half of the objects, and spoil the rest in one of the ways of ``offsets``."""
 
     def inputs(name, seed, work):
         images, labels = halved(name, seed, work)
@@ -90,14 +76,6 @@ def offset(kind):
         ground = file_outlines(mosaics, mosaics[0]).geometry
         path = work / f'{name}-{kind}-{seed}.gpkg'
         return images, made(path, lambda p: simulate(kind, given, truth, ground, seed).to_file(p))
-
-    return inputs
-
-
-def at_zoom(zoom):
-    def inputs(name, seed, work):
-        images, labels = halved(name, seed, work)
-        return f'{images}/*-{zoom}.png', labels
 
     return inputs
 
@@ -125,19 +103,6 @@ def cropped(name, seed, work):
     return made(work / f'{name}-crop-{seed}.tif', lambda p: write_part(p, mosaic, box)), labels
 
 
-def georeferenced(name, seed, work):
-    """Write zoom 19 as GeoTIFFs, since version 0.1 reads no XYZ tiles."""
-    images, labels = at_zoom(19)(name, seed, work)
-
-    def write(folder):
-        folder.mkdir()
-        for mosaic in make_mosaics(find_scenes(images, 'images')):
-            for scene, box in zip(mosaic.scenes, mosaic.boxes, strict=True):
-                write_part(folder / f'{scene.path.stem}.tif', mosaic, box)
-
-    return made(work / f'{name}-geotiffs', write), labels
-
-
 def write_part(path, mosaic, box):
     transform = mosaic.transform @ Affine.translation(box.x0, box.y0)
     layout = {'height': box.shape[0], 'width': box.shape[1], 'count': 3, 'dtype': 'uint8'}
@@ -147,38 +112,33 @@ def write_part(path, mosaic, box):
         file.write_mask(valid)
 
 
-def complete(name, seed, work):
-    """Keep all labels, and leave the eastern column of tiles out, to test on."""
-    images, truth = site(name)
-    tiles = sorted(Path(images).glob('*.tif'))
-    east = tiles[-1].name.split('-')[1]
-    parts = [[str(t) for t in tiles if (t.name.split('-')[1] == east) == test] for test in (0, 1)]
-    return images, truth, *_split(*parts, truth)
+def split(how, method):
+    """Use a site's training split, with labels that are ``complete``, ``dropNN`` or ``fewNN``."""
 
+    def inputs(name, seed, work):
+        images, labels = splits(name)['train']
+        options = []
+        if how.startswith('few'):
+            images, rest = few_chips(images, int(how[3:]) / 100, seed)
+            options += [f'--data.unlabelled_images={json.dumps(rest)}']
+        else:
+            labels = spoilt(name, labels, how, seed, work)
+        if method in REGIONS:
+            path = work / f'{name}-{how}-{seed}-{method}'
+            labels = made(path, lambda p: write_votes(images, labels, REGIONS[method], p))
+        if name == 'dubai':
+            options += [f'--data.classes={json.dumps(DUBAI)}', '--model.classes_to_correct=[1,2]']
+            options += ['--model.background_class=0']
+        return images[0], labels, f'--data.images={json.dumps(images)}', *options
 
-def _split(images, test_images, truth):
-    return (
-        f'--data.images={json.dumps(images)}',
-        f'--data.test_images={json.dumps(test_images)}',
-        f'--data.test_labels={truth}',
-    )
-
-
-def dubai(name, seed, work):
-    """Use the accuracy benchmark's split, and its labels with half dropped."""
-    parts = splits(name, work)
-    (images, truth), (test_images, _) = parts['train'], parts['test']
-    options = f'--data.classes={json.dumps(DUBAI)}', '--model.classes_to_correct=[1,2]'
-    labels = spoilt(name, truth, 'drop50', seed, work)
-    split = _split(images, test_images, truth)
-    return images[0], labels, *split, *options, '--model.background_class=0'
+    return inputs
 
 
 def slovenia(name, seed, work):
-    """Turn half of the meadows, shrubs and settlements into forest; test on the complete mask."""
+    """Turn half of the meadows, shrubs and settlements into forest."""
     images, truth = site(name)
     kinds = {'classes': ['3', '4', '8'], 'background': '2'}
     labels = made(work / f'{name}-{seed}.tif', lambda p: drop(truth, p, 0.5, seed, **kinds))
     classes = json.dumps({2: 0, 3: 1, 4: 2, 8: 3, 0: 255, 1: 255})
     options = '--model.task=multiclass', '--model.background_class=0'
-    return images, labels, f'--data.classes={classes}', f'--data.test_labels={truth}', *options
+    return images, labels, f'--data.classes={classes}', *options

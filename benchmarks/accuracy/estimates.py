@@ -1,6 +1,6 @@
-"""How often the count of missing objects holds: ``python -m benchmarks.estimates [WORK]``.
+"""How often the count of missing objects holds: ``python -m benchmarks.accuracy.estimates``.
 
-It reads the runs of ``benchmarks.sites``. A simulated mapper accepts an addition that lies mostly
+It reads the runs of the drone sites. A simulated mapper accepts an addition that lies mostly
 on missing objects.
 """
 
@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.sites import inputs
-from benchmarks.sites.cases import CASES
+from benchmarks.accuracy import inputs
+from benchmarks.accuracy.cases import CASES, DRONE_SITES
 from torchgeo_aio2.cli.score import compare
 from torchgeo_aio2.review.findings import estimates
 from torchgeo_aio2.review.geopackage import read_run
@@ -35,7 +35,7 @@ def trials(case, review):
         yield {
             'reviewed': 'at random' if trial else 'the best',
             'site': case.site,
-            'case': case.label,
+            'case': case.labels,
             'holds': low <= len(missing) <= high,
             'error': likely / len(missing) - 1,
             'half width': (high - low) / 2 / len(missing),
@@ -43,9 +43,9 @@ def trials(case, review):
         }
 
 
-work = Path(sys.argv[1] if sys.argv[1:] else 'runs/sites')
-cases = [c for c in CASES if c.site in ('kampala', 'banepa', 'nepal')]
-cases = [c for c in cases if c.label == 'defaults' or c.label.endswith('% dropped')]
+work = Path(sys.argv[1] if sys.argv[1:] else 'runs/accuracy', 'test')
+cases = [c for c in CASES if c.table == 'sites' and c.site in DRONE_SITES]
+cases = [c for c in cases if c.labels in ('drop30', 'drop50', 'drop70')]
 reviews = {case: work / case.name / 'review/corrections.gpkg' for case in cases}
 table = pd.DataFrame(row for c, path in reviews.items() if path.exists() for row in trials(c, path))
 print(table.groupby(['reviewed', 'site', 'case']).mean().round(3).to_string())

@@ -1,1 +1,0 @@
-"""Real sites, from two paths: ``python -m benchmarks.sites``."""
