@@ -19,3 +19,4 @@ nav:
   - speed.md
   - scaling.md
   - troubleshooting.md
+  - glossary.md

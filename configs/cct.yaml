@@ -5,7 +5,7 @@ trainer:
   log_every_n_steps: 10
 model:
   class_path: torchgeo_aio2.CCTSegmentation
-  init_args: {model: compact, task: binary}
+  init_args: {model: dinov2, task: binary}
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:

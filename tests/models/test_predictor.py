@@ -43,7 +43,7 @@ def test_it_gives_what_predict_writes_and_survives_pickling(predict_with):
     model = {'model': 'unet', 'backbone': 'tu-test_resnet', 'predict_with': predict_with}
     arguments = config(data, model | {'trigger': 1})
     torchgeo('fit', *arguments)
-    torchgeo('predict', *arguments, '--ckpt_path', last_checkpoint())
+    torchgeo('predict', *arguments, '--ckpt_path', last_checkpoint(), '--trainer.precision=32-true')
     with rasterio.open(next(Path('run').rglob('*_probabilities.tif'))) as file:
         written = file.read(1)
     predictor = pickle.loads(pickle.dumps(Predictor.from_checkpoint(last_checkpoint())))

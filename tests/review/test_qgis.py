@@ -28,6 +28,7 @@ from tests.making import (
     vector,
     whole,
 )
+from tests.sources.test_remote import cog, tiles
 from torchgeo_aio2.sources.geometry import transformed
 
 PYTHON = os.environ.get('QGIS_PYTHON')
@@ -156,3 +157,15 @@ def test_pixel_space_has_layers_for_each_image():
     assert ((rendering > 110) == burnt(HOUSES)).mean() > 0.97
     data = module(**files, reviews='review/corrections.gpkg')
     assert sorted(whole(data, n)['mask'][18, 4] for n in (0, 1)) == [0, 1]
+
+
+@pytest.mark.parametrize('kind', ['cog', 'xyz'])
+def test_imagery_on_a_server_is_drawn(server, kind):
+    if kind == 'cog':
+        url, labels = cog(server, picture()), vector('labels.gpkg')
+    else:
+        url, labels = tiles(server, picture([translate(s, 24, 24) for s in HOUSES], (512, 512)))
+    export({'images': url, 'labels': labels}, model={'align': False})
+    with qgis('review/corrections.qgs') as seen:
+        assert all(is_valid for _, is_valid in seen['layers'])
+    assert pixels('before.png', (35, 35, 35)) > 10_000

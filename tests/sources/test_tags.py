@@ -21,6 +21,7 @@ def tags(text, encoding='utf-8'):
         '\ufeffImage;Tags\r\n\r\nA.TIF; Water, Built  Up\r\n;\r\nété 1;WATER\r\n007;background\r\n',
         'My tags\n\nimage\ttag\nx\\a.tif\twater\nx/a.tif\tbuilt up\nÉté 1\t1\n007\n',
         'image,Tag 1,Tag 2,note\na,water,built up,checked\nÉté 1,water,,\n007,,,cloudy',
+        'note,image,tags\nwater is muddy,a,"water,built up"\n007,Été 1,water\n,007,',
         'water;built up,a\nwater,Été 1\n,007',
         'a,water,built up\nÉté 1,water,\n007,,',
     ],

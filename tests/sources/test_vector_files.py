@@ -119,6 +119,12 @@ def test_broken_wkt_is_refused():
         taught('a.csv', labels_crs=making.CRS)
 
 
+def test_a_nul_does_not_hide_a_row():
+    Path('a.csv').write_text('name,geometry\nshed\0,"POLYGON ((0 0, 1 0, 1 1, 0 0))"')
+    with pytest.raises(InputError, match=r'a\.csv.*row 2 has a NUL'):
+        taught('a.csv', labels_crs=making.CRS)
+
+
 def osm(shapes, tags):
     """Write ways with negative ids, as an editor does."""
     nodes, ways = [], []

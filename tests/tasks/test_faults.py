@@ -5,6 +5,7 @@ import signal
 import sys
 from itertools import count
 from pathlib import Path
+from sys import monitoring
 
 import geopandas
 import numpy as np
@@ -22,6 +23,7 @@ forks = pytest.mark.skipif(
     torch.cuda.is_available(), reason='CUDA does not survive a fork; set CUDA_VISIBLE_DEVICES="".'
 )
 SHORT = {'max_epochs': 7, 'limit_val_batches': 0}
+WATCHER = monitoring.DEBUGGER_ID
 SOURCE = str(Path(__file__).parents[2] / 'torchgeo_aio2')
 
 
@@ -41,11 +43,6 @@ def fit_in_a_child(arguments, prepare):
 def watch_lines(on_line):
     """Call a function before each line of our tasks and of our writing of files."""
 
-    def line(frame, event, argument):
-        if event == 'line':
-            on_line(frame.f_code)
-        return line
-
     watched = (
         f'{SOURCE}/tasks/',
         f'{SOURCE}/callbacks/',
@@ -55,7 +52,13 @@ def watch_lines(on_line):
         f'{SOURCE}/review/writer.py',
         f'{SOURCE}/review/geopackage.py',
     )
-    sys.settrace(lambda frame, *_: line if frame.f_code.co_filename.startswith(watched) else None)
+
+    def line(code, number):
+        return on_line(code) if code.co_filename.startswith(watched) else monitoring.DISABLE
+
+    monitoring.use_tool_id(WATCHER, 'watch_lines')
+    monitoring.register_callback(WATCHER, monitoring.events.LINE, line)
+    monitoring.set_events(WATCHER, monitoring.events.LINE)
 
 
 @pytest.fixture(scope='module')
@@ -69,7 +72,8 @@ def unharmed(tmp_path_factory):
         try:
             torchgeo('fit', *arguments)
         finally:
-            sys.settrace(None)
+            monitoring.set_events(WATCHER, 0)
+            monitoring.free_tool_id(WATCHER)
         return saved(), lines, Path('review/corrections.gpkg').read_bytes()
 
 

@@ -9,7 +9,7 @@ from lightning.pytorch.plugins import MixedPrecision
 from ..data.auto import log_choices
 from ..errors import redacted
 from ..files import atomic
-from ..models.compact import COMPACT
+from ..models.networks import OWN_NETWORKS
 from ..models.speed import has_bfloat16
 from .trainers import config_saver
 
@@ -33,7 +33,7 @@ def record_choices(config: Any, task: Any) -> None:
         config: The parsed configuration of ``fit``; it is changed in place.
         task: A task that has been set up.
     """
-    if task.hparams.get('model') == COMPACT:
+    if task.hparams.get('model') in OWN_NETWORKS:
         for name in ('model', 'freeze_backbone', 'lr'):
             config.model.init_args[name] = task.hparams[name]
     if config.model.get('init_args', {}).get('instances') == 'auto':

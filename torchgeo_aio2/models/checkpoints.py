@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..data.profile import DataProfile
 from ..errors import InputError
 from ..files import existing, staging
-from .compact import COMPACT
+from .networks import OWN_NETWORKS
 
 FORMAT_VERSION = 2
 #: The key under which a checkpoint holds what is ours.
@@ -127,10 +127,10 @@ def save_for_torchgeo(
         mean: Each band's mean, ``(C,)``.
         std: Each band's deviation.
     """
-    if arguments['model'] == COMPACT:
+    if arguments['model'] in OWN_NETWORKS:
         raise InputError(
-            'TorchGeo has no compact network. Load the checkpoint with Predictor, or train one of '
-            "TorchGeo's by naming `model`."
+            f'TorchGeo has no {arguments["model"]} network. Load the checkpoint with Predictor, or '
+            "train one of TorchGeo's by naming `model`."
         )
     names = ('model', 'backbone', 'task', 'num_filters', *SIZES)
     state, classes = network.state_dict(prefix='model.'), next(iter(channels.values()))

@@ -11,8 +11,8 @@ from ..methods.cct.features import FeatureHook
 
 COMPACT = 'compact'
 BACKBONE = 'mobilenetv3_large_100.ra_in1k'
-#: The encoder's stages that end at strides 2, 4, 8 and 16, with their channels.
-SKIPS = {0: 16, 1: 24, 2: 40, 4: 112}
+#: The encoder's stages that end at strides 2, 4, 8 and 16.
+SKIPS = 0, 1, 2, 4
 WIDTH = 32
 
 
@@ -30,6 +30,7 @@ class Encoder(nn.Module):
     """MobileNetV3 up to stride 16. Once frozen, it keeps its batch-norm statistics too."""
 
     output_stride = 16
+    channels = (16, 24, 40, 112)
 
     def __init__(self, bands: int, pretrained: bool, frozen: bool) -> None:
         super().__init__()
@@ -76,9 +77,9 @@ class DecoderBlock(nn.Module):
 class Decoder(nn.Module):
     """Fuses the encoder's features, and the bands themselves, at stride 2."""
 
-    def __init__(self, bands: int) -> None:
+    def __init__(self, bands: int, channels: tuple[int, ...]) -> None:
         super().__init__()
-        finest, fine, coarse, coarsest = SKIPS.values()
+        finest, fine, coarse, coarsest = channels
         self.bottom = nn.Sequential(_convolution(coarsest, WIDTH, 1), _convolution(WIDTH, WIDTH, 3))
         self.blocks = nn.ModuleList(DecoderBlock(WIDTH, n, WIDTH) for n in (coarse, fine))
         self.top = DecoderBlock(WIDTH, finest + WIDTH // 2, WIDTH // 2)
@@ -102,6 +103,7 @@ class Decoder(nn.Module):
 class CompactUNet(nn.Module):
     """A U-Net of 0.9 million weights, of which 0.06 million learn if the encoder is frozen."""
 
+    encoder_class = Encoder
     requires_divisible_input_shape = True
     #: It predicts better, and faster, on windows of this side than on small training patches.
     window = 256
@@ -119,7 +121,8 @@ class CompactUNet(nn.Module):
             frozen: Whether the encoder stays as it starts.
         """
         super().__init__()
-        self.encoder, self.decoder = Encoder(bands, pretrained, frozen), Decoder(bands)
+        self.encoder = self.encoder_class(bands, pretrained, frozen)
+        self.decoder = Decoder(bands, self.encoder.channels)
         self.segmentation_head = nn.Conv2d(WIDTH // 2, outputs, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -13,6 +13,10 @@ from ..data.profile import DataProfile
 from ..errors import InputError
 from ..tuning import DECODER_RATE, FROZEN_PIXELS, LEARNING_RATE
 from .compact import COMPACT, CompactUNet
+from .dinov2 import DINOV2, Dinov2UNet
+
+#: The networks that are not TorchGeo's, by their value of ``model``.
+OWN_NETWORKS = {COMPACT: CompactUNet, DINOV2: Dinov2UNet}
 
 #: The names of the outputs that hold the logits of the classes, and of objects' outlines.
 CLASSES, OUTLINE = 'classes', 'outline'
@@ -71,8 +75,8 @@ def network_defaults(settings: Mapping[str, Any], pretrained: bool, pixels: int 
 
 
 def is_compact(settings: Mapping[str, Any]) -> bool:
-    """Say whether a task's arguments name the compact network, or no network at all."""
-    return (settings['model'] or settings['backbone'] or COMPACT) == COMPACT
+    """Say whether a task's arguments name a compact network, or no network at all."""
+    return (settings['model'] or settings['backbone'] or COMPACT) in OWN_NETWORKS
 
 
 def download_failed(weights: object, error: Exception) -> InputError:
@@ -92,7 +96,7 @@ def download_failed(weights: object, error: Exception) -> InputError:
 def make_network(
     settings: Mapping[str, Any], channels: Mapping[str, int], imagenet: bool = False
 ) -> nn.Module:
-    """Build the compact network, or one that TorchGeo's segmentation task would.
+    """Build one of our networks, or one that TorchGeo's segmentation task would.
 
     Args:
         settings: That task's ``model``, ``backbone``, ``in_channels`` and so on.
@@ -104,8 +108,8 @@ def make_network(
     count = sum(channels.values())
     arguments |= {'num_classes': count} if count > 1 else {'task': 'binary'}
     try:
-        if settings['model'] == COMPACT:
-            network = CompactUNet(
+        if settings['model'] in OWN_NETWORKS:
+            network = OWN_NETWORKS[settings['model']](
                 settings['in_channels'], count, imagenet, settings['freeze_backbone']
             )
             for part in (network.decoder, network.segmentation_head):

@@ -41,7 +41,7 @@ from .arguments import resumes
 from .metrics import Scores
 from .pictures import log_picture
 
-Model = Literal['compact', 'unet', 'deeplabv3+', 'fcn', 'upernet', 'segformer', 'dpt']
+Model = Literal['compact', 'dinov2', 'unet', 'deeplabv3+', 'fcn', 'upernet', 'segformer', 'dpt']
 #: The attributes that exist once the network is built.
 BUILT = {'model', 'profile', 'channels', 'band_mean', 'band_std'}
 BUILT |= {'mean_teacher', 'calibration', 'evidence', 'consistency'}
@@ -91,7 +91,7 @@ class BaseSegmentation(SemanticSegmentation):
 
         Args:
             model: The network: "compact" (default), which starts from ImageNet unless *weights* is
-                false, or one of TorchGeo's.
+                false; "dinov2", which adds DINOv2-S to it, for few labels; or one of TorchGeo's.
             backbone: The encoder of TorchGeo's models; default "resnet50". Alone, it means "unet".
             freeze_backbone: Whether the encoder stays as it starts; by default only a pretrained
                 compact one does, on a small site.

@@ -13,8 +13,7 @@ from ..data.adapters import Data
 from ..data.profile import DataProfile
 from ..errors import InputError
 from ..models.checkpoints import plain
-from ..models.compact import COMPACT
-from ..models.networks import OUTLINE, size_multiple
+from ..models.networks import OUTLINE, OWN_NETWORKS, size_multiple
 from ..sources import IGNORE, UNMAPPED, key
 
 Arguments = Mapping[str, Any]
@@ -29,8 +28,8 @@ ADJUSTABLE |= {'cct', 'consistency_weight', 'ramp_up', 'abce', 'weak_weight', 'b
 def check_task(arguments: Arguments) -> None:
     """Refuse a kind of task, or a number of classes, that our tasks do not have."""
     task, count = arguments['task'], arguments['num_classes']
-    if arguments['model'] == COMPACT and arguments['backbone']:
-        raise InputError('model=compact has its own encoder. Leave `backbone` out, or use unet.')
+    if (model := arguments['model']) in OWN_NETWORKS and arguments['backbone']:
+        raise InputError(f'model={model} has its own encoder. Leave `backbone` out, or use unet.')
     if task == 'multilabel':
         raise InputError('task=multilabel is not supported. Use binary or multiclass.')
     if task == 'binary' and count not in (None, 1, 2):

@@ -1,5 +1,6 @@
 """Tables whose geometry is a column of well-known text."""
 
+import os
 import re
 
 import pyogrio
@@ -22,6 +23,8 @@ def is_table(path: str) -> bool:
 
 def read_header(path: str) -> Header:
     """Describe a table. Its geometry is found by its content, under any heading."""
+    if os.path.isfile(path) and not path.endswith('.gz'):
+        _refuse_nul(path)
     path = gdal.plain_path(path)
     path = f'{DRIVER}:' * path.lower().endswith('.txt') + '/vsigzip/' * path.endswith('.gz') + path
     first = pyogrio.read_dataframe(path, read_geometry=False, max_features=100, encoding='UTF-8')
@@ -36,6 +39,13 @@ def read_header(path: str) -> Header:
     options = {'GEOM_POSSIBLE_NAMES': column, 'encoding': 'UTF-8'}
     _require_whole(path, column, options)
     return gdal.read_header(path, None, options | {'KEEP_GEOM_COLUMNS': 'NO'})
+
+
+def _refuse_nul(path: str) -> None:
+    """GDAL takes a NUL for the end of its row, and would lose the geometry after it."""
+    with open(path, 'rb') as file:
+        if line := next((n for n, row in enumerate(file, 1) if b'\0' in row), None):
+            raise ValueError(f'row {line} has a NUL character. Save it as "CSV UTF-8"')
 
 
 def _require_whole(path: str, column: str, options: dict[str, str]) -> None:
