@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.accuracy.baselines import Bootstrapping, PixelWise, RelaxedLoss, majority_vote
+from benchmarks.accuracy.baselines import Bootstrapping, PixelWise, RelaxedLoss
+from benchmarks.accuracy.regions import majority_vote
 from tests.making import HOUSES, MAPPED, Perfect, burnt, config, saved, torchgeo
 
 
@@ -13,9 +14,9 @@ def test_relaxation_forgives_either_class_at_a_border():
     assert RelaxedLoss()(torch.zeros(1, 1, 1, 5), labels) == pytest.approx(math.log(2) / 2)
 
 
-def test_a_vote_respects_fixed_classes_and_ignored_pixels():
-    labels, regions = torch.tensor([1, 1, 0, 2, 2, 2, 255, 0, 1]), torch.tensor([1] * 7 + [0] * 2)
-    assert majority_vote(labels, regions, 3, [2]).tolist() == [1, 1, 1, 2, 2, 2, 255, 0, 1]
+def test_each_region_takes_its_commonest_class():
+    labels, regions = np.array([1, 1, 0, 0, 0, 1, 0, 1]), np.array([1, 1, 1, 2, 2, 2, 0, 0])
+    assert majority_vote(labels, regions).tolist() == [1, 1, 1, 0, 0, 0, 0, 1]
 
 
 def corrected(rule):
@@ -36,7 +37,7 @@ def test_bootstrapping_blends_label_and_prediction():
     np.testing.assert_allclose(corrected(Bootstrapping), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize('name', ['PixelWise', 'Bootstrapping', 'SuperpixelVote', 'Relaxation'])
+@pytest.mark.parametrize('name', ['PixelWise', 'Bootstrapping', 'Relaxation'])
 def test_each_changes_what_is_learnt(name):
     weights = []
     for task in (f'benchmarks.accuracy.baselines.{name}', 'torchgeo_aio2.AIO2Segmentation'):

@@ -158,7 +158,7 @@ MARGIN_OBJECTS, MARGIN_PIXELS = 3, 64
 #: Small objects are from this many to twice as many pixels wide; narrower ones are often missed.
 SMALL_WIDTH = 18
 #: Imagery is not coarsened below this area, nor enlarged beyond this one, which is quick to search.
-LEAST_PIXELS, UPSAMPLED_PIXELS = 250_000, 4_000_000
+LEAST_PIXELS, UPSAMPLED_PIXELS = 250_000, 8_000_000
 PATCH_RANGE = (64, 256)
 #: A batch on a CPU, and the largest on a GPU.
 BATCH_PIXELS = (1 << 16, 1 << 19)

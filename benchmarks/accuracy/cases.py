@@ -9,6 +9,8 @@ from benchmarks.accuracy import inputs
 NEVER = '--model.trigger=never', '--model.align=false'
 PAPER = (
     '--model.trigger=act',
+    '--model.act_window_sizes=[3,6,9,12]',
+    '--model.checkpoint_every_n_epochs=2',
     '--model.o2c_boundary=soft',
     '--model.o2c_filter_size=5',
     '--model.o2c_near_weight=1',

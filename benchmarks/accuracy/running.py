@@ -58,8 +58,6 @@ def score(case, split, folder):
         tested = f'--data.test_images={json.dumps(images)}', f'--data.test_labels={labels}'
         text = call(folder, 'torchgeo', 'test', *trained, *tested)
         result['iou'] = float(re.search(r'test_AverageJaccardIndex\W+([\d.]+)', text)[1])
-        each = re.findall(r'test_ClasswiseJaccardIndex_(\w+)\W+([\d.]+)', text)
-        result['classes'] = {name: float(value) for name, value in each}
     review = next(folder.rglob('corrections.gpkg'), None)
     if review is None or case.site in ('dubai', 'slovenia') or case.labels == 'complete':
         return result

@@ -48,14 +48,14 @@ class SceneSets:
         scenes, others = self._found[argument], [own[0] for own in self._fitted.values()]
         if not self.scaled:
             scenes = [scene.with_bands(range(scene.count), scaled=False) for scene in scenes]
-        known = [(own.band_names, own.name) for own in others[:1]]
+        known = [(list(own.band_names), own.name) for own in others[:1]]
         if self.trained and self.trained.band_names:
             known = [(self.trained.band_names, TRAINED)]
         for names, owner in known:
             scenes = [in_order(scene, names, owner, self.reader.bands) for scene in scenes]
         require_alike([*others, scenes[0]])
         self._fitted[argument] = scenes
-        self.require_range(argument, self.trained and self.trained.level(TRAINED))
+        self.require_range(argument, self.trained.level(TRAINED) if self.trained else None)
 
     def require_range(self, argument: str, known: Level | None) -> None:
         """Refuse a setting's scenes if their values are of another range than some imagery's.

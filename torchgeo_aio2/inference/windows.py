@@ -200,7 +200,8 @@ class SlidingWindow:
         box = core.grown(max(self.context or 0, margin + 8)) & whole
         longest = CPU_SIDE if self.predictor.device.type == 'cpu' else GPU_SIDE
         # Windows start on the network's own stride, so that neighbours agree where they meet.
-        step = stride if (stride := size_multiple(self.predictor.network)) > 1 else 32
+        stride = size_multiple(network := self.predictor.network)
+        step = getattr(network, 'window_step', stride if stride > 1 else 32)
 
         def spread(low: int, high: int) -> tuple[list[int], int]:
             low, high = low // step, -(-high // step)

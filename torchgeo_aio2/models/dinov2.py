@@ -1,12 +1,12 @@
 """The network for few labels: the compact U-Net, with a frozen DINOv2-S beside its encoder."""
 
-import os
+from typing import Any
 
 import timm
 import torch
 from einops import rearrange
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from .compact import CompactUNet, Encoder
 
@@ -14,34 +14,36 @@ DINOV2 = 'dinov2'
 BACKBONE = 'vit_small_patch14_dinov2.lvd142m'
 #: DINOv2 sees squares of this side, enlarged so that each of its tokens stands for 8 pixels.
 TILE, TOKENS = 64, 8
-#: Later blocks describe whole objects and scenes, and add nothing to outlines.
-BLOCKS = int(os.environ.get('BLOCKS', 6))
+#: The first half of its blocks, which halves the cost.
+BLOCKS = 6
 
 
 class Dinov2Encoder(Encoder):
     """Adds DINOv2's tokens to the features at stride 8."""
 
-    output_stride = TILE
     channels = (16, 24, 40 + 384, 112)
 
     def __init__(self, bands: int, pretrained: bool, frozen: bool) -> None:
         super().__init__(bands, pretrained, frozen)
-        self.transformer = timm.create_model(
+        self.transformer: Any = timm.create_model(
             BACKBONE, pretrained, in_chans=bands, img_size=14 * TOKENS
         )
-        del self.transformer.get_submodule('blocks')[BLOCKS:]  # type: ignore[attr-defined]
+        del self.transformer.blocks[BLOCKS:]
         self.transformer.requires_grad_(False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Return the features at each stride, finest first."""
         features = super().forward(x)
         # Attention within tiles costs the same for each pixel, whatever the window's size.
+        height, width = x.shape[2:]
+        x = pad(x, (0, -width % TILE, 0, -height % TILE))
         tiles = rearrange(x, 'b c (y h) (x w) -> (b y x) c h w', h=TILE, w=TILE)
         tiles = interpolate(tiles, 14 * TOKENS, mode='bilinear')
-        tokens = self.transformer.forward_features(tiles)[:, 1:]  # type: ignore[operator]
+        tokens = self.transformer.forward_features(tiles)[:, 1:]
         sizes = {'y': x.shape[2] // TILE, 'x': x.shape[3] // TILE, 'h': TOKENS}
         tokens = rearrange(tokens, '(b y x) (h w) c -> b c (y h) (x w)', **sizes)
-        features[2] = torch.cat([features[2], tokens.to(features[2].dtype)], 1)
+        tokens = tokens[..., : height // 8, : width // 8].to(features[2].dtype)
+        features[2] = torch.cat([features[2], tokens], 1)
         return features
 
 
@@ -49,3 +51,5 @@ class Dinov2UNet(CompactUNet):
     """The compact U-Net on that encoder. DINOv2 never learns; few labels would only spoil it."""
 
     encoder_class = Dinov2Encoder
+    #: Large windows start on multiples of this, so that all of them cut the same tiles.
+    window_step = TILE

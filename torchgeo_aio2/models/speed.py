@@ -71,4 +71,4 @@ def folded(network: nn.Module, x: Tensor) -> nn.Module:
             pairs[part].weight, pairs[part].bias = fused.weight, fused.bias
             copy.set_submodule(name, getattr(part, 'act', nn.Identity()))
     is_exact = (copy(x) - wanted).abs().max() <= 1e-3 * wanted.abs().max() + 1e-6
-    return copy.to(memory_format=torch.channels_last) if is_exact else network  # type: ignore[call-overload]
+    return copy.to(memory_format=torch.channels_last) if is_exact else network

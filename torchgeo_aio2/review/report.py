@@ -95,13 +95,8 @@ def write_report(where: str | Path) -> Path:
             )
         path = found[-1]
     labels = read_table(path, 'labels', columns=['origin', *MOVE])
-    page = report_page(
-        path.name,
-        read_run(path),
-        *map(for_report, (read_review(path), labels)),
-        read_removals(path),
-        labels.crs,
-    )
+    tables = for_report(read_review(path)), for_report(labels), read_removals(path)
+    page = report_page(path.name, read_run(path), *tables, labels.crs)
     target = path.with_suffix('.html')
     if target.exists() and b': what the map lacks</title>' not in target.read_bytes():
         raise InputError(f'{target} is no report, and is never replaced. Rename it.')

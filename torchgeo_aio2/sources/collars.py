@@ -78,7 +78,8 @@ def _evidence(raster: rasterio.DatasetReader, bands: tuple[int, ...]) -> dict[fl
         if not values:
             return {}
 
-    pixels, found = sample(raster, bands), {}
+    pixels = sample(raster, bands)
+    found: dict[float, np.ndarray] = {}
     declared = raster.dataset_mask(out_shape=pixels.shape[1:]) == 0
     for value in values:
         distance = np.abs(pixels - float(value)).max(0)

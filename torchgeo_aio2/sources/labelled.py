@@ -190,7 +190,7 @@ class LabelledImagery:
     def _within_area(self) -> dict[tuple[int, Box], Box]:
         """Return the part of each cell that `area` reaches into; no other imagery is fetched."""
         assert self.area is not None
-        parts = {}
+        parts: dict[tuple[int, Box], Box] = {}
         for index, mosaic in enumerate(self.mosaics):
             polygons = transformed(self.area.near(mosaic, mosaic.box)[0], ~mosaic.transform)
             for polygon in shapely.get_parts(polygons):

@@ -56,7 +56,8 @@ def levels(scenes: Sequence[ImageSource]) -> Iterator[Level]:
             samples.append(image[:, valid].astype(float))
         if (values := np.hstack(samples)).size and np.ptp(values):
             ends = values.min(), values.max()
-            yield Level(own[0].name, str(dtype), values.mean(1), values.std(1), ends)
+            mean, std = values.mean(1).tolist(), values.std(1).tolist()
+            yield Level(own[0].name, str(dtype), mean, std, ends)
 
 
 def require_same_range(known: Level, other: Level) -> None:

@@ -85,7 +85,7 @@ class MaskLabels(LabelSource):
         """Refuse two masks of a scene that differ, since nothing says which of them is meant."""
         outlines = [(m, m.outlines([m.box])) for m in (self._mosaic(a), self._mosaic(b))]
         shared = shapely.intersection_all(concat_polygons(outlines, mosaic).geometry)
-        region = Box(*map(round, transformed(shared, ~mosaic.transform).bounds)) & box
+        region = Box(*map(round, shapely.bounds(transformed(shared, ~mosaic.transform)))) & box
         tiles, counts = list(region.tiles((1024, 1024))), np.zeros(2)
         for tile in tiles[:: -(-len(tiles) // SIZE_SQUARES) or 1]:
             one, other = (self._warp(path, mosaic, box, tile & region) for path in (a, b))

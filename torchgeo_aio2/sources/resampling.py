@@ -42,7 +42,7 @@ class ResampledMosaic(Mosaic):
 
     def within(self, box: Box) -> Self:
         part = super().within(box)
-        part.native = self.native.within(Box.around(np.multiply(box.grown(2), self.factor)))
+        part.native = self.native.within(Box.around([n * self.factor for n in box.grown(2)]))
         return part
 
     def read(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +101,7 @@ def within_resolutions(mosaics: Sequence[Mosaic], known: Sequence[float]) -> lis
     result, changed = list(mosaics), []
     for n, side in enumerate(pixel_sides(mosaics)):
         if side and not known[0] / SLACK <= side <= known[1] * SLACK:
-            changed.append((mosaics[n].name, side, float(np.clip(side, *known))))
+            changed.append((mosaics[n].name, side, min(max(side, known[0]), known[1])))
             result[n] = _resampled(mosaics[n], changed[-1][2])
     for name, side, wanted in changed[:1]:
         log.info(f'{name} is resampled from {side:.3g} to the {wanted:.3g} m a pixel of training.')

@@ -13,6 +13,7 @@ from ..data.adapters import Data
 from ..data.profile import DataProfile
 from ..errors import InputError
 from ..models.checkpoints import plain
+from ..models.dinov2 import DINOV2
 from ..models.networks import OUTLINE, OWN_NETWORKS, size_multiple
 from ..sources import IGNORE, UNMAPPED, key
 
@@ -51,6 +52,8 @@ def check_new_run(arguments: Arguments, weights: object, data: DataProfile) -> N
     for name in ('freeze_backbone', 'freeze_decoder'):
         if arguments['model'] == 'fcn' and arguments[name]:
             raise InputError(f'{name} has no effect on model=fcn. Leave it out.')
+    if arguments['model'] == DINOV2 and weights is False:
+        raise InputError('model=dinov2 needs its pretrained weights. Offline, use model: compact.')
     if arguments['model'] == 'fcn' and weights is True:
         raise InputError('model=fcn has no ImageNet weights. Set `weights: false`.')
 

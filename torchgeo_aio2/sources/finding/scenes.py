@@ -229,7 +229,7 @@ def _band(band: int | str, scene: Scene) -> int:
         return names.index(band)
     if str(band).isdigit() and 1 <= int(band) <= len(names):
         return int(band) - 1
-    if len(names) > 1 and len(order := band_order(names, [str(band)]) or ()) == 1:
+    if len(names) > 1 and len(order := band_order(names, [str(band)]) or []) == 1:
         return order[0]
     raise InputError(
         f'bands: {scene.name} has no band {band!r}. Use 1 to {len(names)}, or one of: '

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import pyogrio
 import shapely
@@ -33,7 +34,7 @@ def is_vector(where: object, argument: str = 'labels') -> bool:
     """
     if not where:
         return False
-    entries = where if isinstance(where, list | tuple) else [where]
+    entries: Any = where if isinstance(where, list | tuple) else [where]
     kinds = {not any(map(is_raster, _files(entry, argument))) for entry in entries}
     if len(kinds) > 1:
         raise InputError(

@@ -278,7 +278,7 @@ class VectorLabels(Polygons):
     def files(self) -> dict[str, list[dict]]:
         layer, crs = self.layer, self.layer.crs_in_use
         file = {'path': layer.path, 'layer': layer.header.name, 'crs': crs and crs.to_wkt()}
-        settings = {'class_field': self.class_field, 'line_width': layer.line_width}
+        settings: dict = {'class_field': self.class_field, 'line_width': layer.line_width}
         settings |= {'where': layer.select, 'bbox': layer.bbox}
         if layer.header.driver == UNION:
             file['layer'] = layer.name
