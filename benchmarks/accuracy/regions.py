@@ -5,6 +5,7 @@ from functools import cache
 import geopandas
 import numpy as np
 import rasterio
+import torch
 from PIL import Image
 from skimage.segmentation import slic
 
@@ -26,7 +27,10 @@ def _mask_generator():
 
 def sam(image):
     """Return SAM 2.1's regions in an ``(H, W, 3)`` image, with small ones on top; 0 is none."""
-    masks = _mask_generator()(Image.fromarray(image), points_per_crop=16)['masks']
+    # Its usual thresholds leave most roofs in no region.
+    settings = {'points_per_crop': 12, 'pred_iou_thresh': 0.6, 'stability_score_thresh': 0.8}
+    with torch.autocast('cpu', torch.bfloat16):
+        masks = _mask_generator()(Image.fromarray(image), **settings)['masks']
     regions = np.zeros(image.shape[:2], int)
     for number, mask in enumerate(sorted(map(np.asarray, masks), key=np.sum, reverse=True), 1):
         regions[mask] = number

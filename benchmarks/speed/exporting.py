@@ -21,6 +21,9 @@ from torchgeo_aio2.sources.geometry import transformed
 STORED = {'compress': 'zstd', 'zstd_level': 1}
 #: A lake has an island in each square of this side.
 ISLAND_SPACING = 100
+#: The sides of each case's scenes.
+SIDES = {'usual': [10_000], 'lake': [5800, 20_000], 'vertices': [], 'workers': [20_000]}
+SIDES['country'] = [30_000, 100_000]
 
 
 class Bright(torch.nn.Module):
@@ -91,6 +94,9 @@ def coast(work, vertices):
 
 
 def prepare(work, case):
+    # In a process of its own, since a command's peak memory starts from its parent's.
+    for side in SIDES[case]:
+        (lake if case == 'lake' else town)(work, side)
     folder = work / 'stand-in'
     if not folder.exists():
         images, labels = town(work, 1024)
@@ -138,7 +144,7 @@ def run(work, case):
         for outline in ('auto', 'pixels'):
             yield line(f'town, {outline}', 10_000, *export(work, *town(work, 10_000), outline))
     if case == 'lake':
-        for side in (5800, 20_000):
+        for side in SIDES[case]:
             yield line('lake', side, *export(work, lake(work, side), None, 'smooth'))
     if case == 'vertices':
         few, many = (export(work, *coast(work, count), 'smooth') for count in (1000, 1_000_000))
@@ -148,5 +154,5 @@ def run(work, case):
         one, two = (export(work, *town(work, 20_000), 'auto', f'--workers={n}')[0] for n in (1, 2))
         yield f'1 worker: {one:.0f} s; 2 workers: {two:.0f} s; {one / two:.2f}×'
     if case == 'country':
-        for side in (30_000, 100_000):
+        for side in SIDES[case]:
             yield line('2 workers', side, *export(work, *town(work, side), 'pixels', '--workers=2'))
