@@ -70,7 +70,7 @@ def write():
         'outlines': table(drawn, place, OUTLINES),
         'offsets': table(offsets, place, IOU | {'object F1': OBJECTS['object F1']} | OFFSETS),
         'methods': table(methods, how, IOU | OBJECTS | {'unseen F1': ('unseen_f1', 1, 3)}),
-        'few': table(few, ['method'], IOU | SECONDS),
+        'few': table(few, ['method'], IOU),
     }
     for name, own in tables.items():
         text = re.sub(f'(?s)(<!-- {name} -->).*?(<!-- end -->)', rf'\1\n\n{own}\n\n\2', text)

@@ -26,29 +26,53 @@ def prepare(work, case):
     mosaics = at_resolution(make_mosaics(find_scenes(images, 'images')), RESOLUTION)
     mosaic = max(mosaics, key=lambda own: own.box.area)
     inputs.write_part(work / 'banepa.tif', mosaic, Box(0, 0, SIDE, SIDE))
+    inputs.write_part(work / 'banepa-corner.tif', mosaic, Box(0, 0, 256, 256))
     complete = PolygonIndex(geopandas.read_file(truth)).rasterize(mosaic, Box(0, 0, SIDE, SIDE)) > 0
     return *repeated(work / 'banepa-repeated', work / 'banepa.tif', half, TIMES), complete
 
 
 def run(work, case):
     image, labels, complete = prepare(work, case)
-    loop = None
-    for name in ('unet', 'compact'):
-        (checkpoint,) = work.glob(f'{name}/*/version_0/checkpoints/best.ckpt')
-        trained = '--config', checkpoint.parents[1] / 'config.yaml', '--ckpt_path', checkpoint
-        with TemporaryDirectory(dir=work) as folder:
-            if loop is None:
-                plain = 'python', '-m', 'benchmarks.speed.plain_loop', checkpoint, image
-                loop, _ = command(*plain, f'{folder}/plain.tif')
-                iou = _iou(f'{folder}/plain.tif', complete)
-                yield f'The plain loop, U-Net: {loop:.0f} s; IoU {iou}'
-            place = f'--data.predict_images={image}', f'--trainer.default_root_dir={folder}'
-            seconds, _ = command('torchgeo', 'predict', *trained, *place)
-            iou = _iou(next(Path(folder).rglob('*_probabilities.tif')), complete)
-            yield f'predict, {name}: {seconds:.0f} s, {loop / seconds:.2f}×; IoU {iou}'
-            area = '--images', image, '--labels', labels, '--output-dir', folder
-            seconds, _ = command('torchgeo-aio2', 'export', *trained, *area, '--model.align=auto')
-            yield f'export, {name}: {seconds:.0f} s, {loop / seconds:.2f}×'
+    (unet,), (compact,) = (work.glob(f'{n}/*/*/checkpoints/best.ckpt') for n in ('unet', 'compact'))
+
+    def trained(checkpoint):
+        return '--config', checkpoint.parents[1] / 'config.yaml', '--ckpt_path', checkpoint
+
+    def loop(image, folder):
+        return 'python', '-m', 'benchmarks.speed.plain_loop', unet, image, f'{folder}/a.tif'
+
+    def predict(checkpoint, *options):
+        return lambda image, folder: (
+            *('torchgeo', 'predict', *trained(checkpoint), *options),
+            *(f'--data.predict_images={image}', f'--trainer.default_root_dir={folder}'),
+        )
+
+    def export(checkpoint):
+        return lambda image, folder: (
+            *('torchgeo-aio2', 'export', *trained(checkpoint), '--images', image),
+            *('--labels', labels, '--output-dir', folder),
+        )
+
+    contenders = {
+        'the plain loop, U-Net': loop,
+        'predict, U-Net': predict(unet),
+        'predict, U-Net, float32': predict(unet, '--trainer.precision=32-true'),
+        'predict, compact': predict(compact),
+        'export, U-Net': export(unet),
+        'export, compact': export(compact),
+    }
+    plain = None
+    for name, arguments in contenders.items():
+        with TemporaryDirectory(dir=work) as small, TemporaryDirectory(dir=work) as folder:
+            start, _ = command(*arguments(work / 'banepa-corner.tif', small))
+            seconds, _ = command(*arguments(image, folder))
+            rasters = [path for path in Path(folder).rglob('*.tif') if 'classes' not in path.name]
+            plain = plain or (seconds, seconds - start)
+            yield (
+                f'{name}: {seconds:.1f} s, {plain[0] / seconds:.2f}×; after a start of '
+                f'{start:.1f} s, {plain[1] / (seconds - start):.2f}×'
+                + ''.join(f'; IoU {_iou(path, complete)}' for path in rasters)
+            )
 
 
 def _iou(path, complete):
