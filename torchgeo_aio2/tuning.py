@@ -185,7 +185,9 @@ COUNT_ERROR = 0.04
 LEARNT_FINDS = 0.3
 #: It has memorised the map if it finds, or adds, less than this share of what it should.
 MEMORISED_SHARE = 0.65
-#: Or if its held-out IoU is below that share of its training IoU, and that is above this.
+#: Fewer additions than this on held-out ground may be one unmapped street, and show nothing.
+CLUSTER_OBJECTS = 8
+#: It has also memorised it if its held-out IoU is below that share of a training IoU above this.
 ROTE_IOU = 0.6
 #: A rejected object may come back larger by this share of its side, and leave a fringe.
 FRINGE_SHARE = 0.3

@@ -143,6 +143,14 @@ def test_training_validation_and_resuming_see_the_moved_labels(labels, caplog):
         assert seen().mean() < 0.7
 
 
+def test_an_object_does_not_move_onto_a_lawn_of_its_shape():
+    image = picture([house for house in TOWN if house is not GIVEN[4]], SHAPE) // 8 * 8
+    image[:, burnt([GIVEN[4]], SHAPE) > 0] = 100  # Sharp edges, but too dark for a house.
+    files = site([*GIVEN[:4], translate(GIVEN[4], -5, 4), *GIVEN[5:]])
+    export(files | {'images': raster('lawn.tif', image)})
+    assert not layer('labels')[MOVE].to_numpy().any()
+
+
 def test_an_object_moves_on_its_own_but_onto_no_neighbour():
     shapes, twin = list(GIVEN), translate(GIVEN[9], 6, 0)
     shapes[4] = translate(GIVEN[4], -5, 4)

@@ -71,6 +71,7 @@ def test_splits_and_drawn_shapes_count_as_objects():
     [
         ([90, 86, 80], [10, 8, 11], None),
         ([90, 86, 0], [10, 9, 0], None),
+        ([125, 122, 9], [13, 12, 5], None),
         ([90, 12, 3], [10, 1, 0], 'learnt little'),
         ([90, 89, 15], [10, 3, 2], 'memorised'),
         ([90, 89, 15], [10, 9, 10], 'gaps and all'),

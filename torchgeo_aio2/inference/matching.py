@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .. import tuning
 from ..methods.alignment import gradient, image_edges, match_map
@@ -29,12 +30,14 @@ class Match(NamedTuple):
         anchor: A point of it.
         polygon: The whole object, if it may move on its own.
         map: Its match map.
+        on_object: With a polygon, the moves that put it where the network sees such an object.
     """
 
     mosaic: Mosaic
     anchor: np.ndarray
     polygon: shapely.Geometry | None
     map: np.ndarray
+    on_object: np.ndarray | None = None
 
 
 def match_objects(
@@ -102,9 +105,12 @@ def match_objects(
             found = match_map(
                 layers[c], xy[seen], list(weights[: len(layers[c])] / len(seen)), reach
             )
-            yield Match(
-                mosaic, anchor, polygon if c in movable and seen.mean() > 0.8 else None, found
-            )
+            if polygon is None or not block or c not in movable or seen.mean() <= 0.8:
+                yield Match(mosaic, anchor, None, found)
+                continue
+            x, y = ((xy[seen][::2] + anchor - box[:2]) / 2).astype(int).T - reach
+            inside = sliding_window_view(block.scores[c].numpy(), found.shape)[y, x]
+            yield Match(mosaic, anchor, polygon, found, inside.mean(0) > 0.5)
 
 
 def _outlines(polygon: shapely.Geometry, core: Box) -> Iterator[tuple]:

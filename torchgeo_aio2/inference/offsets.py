@@ -11,7 +11,7 @@ import shapely
 
 from .. import tuning
 from ..errors import InputError
-from ..methods.alignment import own_moves, smooth_field
+from ..methods.alignment import own_moves, smooth_field, values_at
 from ..sources import LabelledImagery, Mosaic, concat_polygons
 from ..sources.geometry import polygonal, shifted
 from ..sources.offsets import IMAGE_SPACING, Offsets, metres_per_unit
@@ -140,6 +140,8 @@ def _measured(
     polygons = np.array([match.polygon for match in matches])
     widths = np.nan_to_num(4 * shapely.area(polygons) / shapely.length(polygons))
     own = own_moves(maps, field, widths) if widths.any() else np.zeros_like(field)
+    for n in np.flatnonzero(own.any(1)):  # The fence of a lawn matches an outline as a roof does.
+        own[n] *= values_at(np.array([matches[n].on_object]), (field + own)[[n]])
     anchors = np.array([match.anchor for match in matches])
     own *= _stays_clear(polygons, places - anchors + field, own)[:, None]
     to_metres = metres_per_unit(xy, grid.crs) @ np.array(grid.transform.column_vectors[:2]).T

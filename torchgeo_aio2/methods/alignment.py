@@ -130,7 +130,8 @@ def _steps(size: int) -> np.ndarray:
     return (np.indices((size, size))[::-1] - size // 2).astype('f4')
 
 
-def _at(maps: np.ndarray, moves: np.ndarray) -> np.ndarray:
+def values_at(maps: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """Return the value of each of ``(N, S, S)`` maps at its move, ``(N, 2)``."""
     x, y = (np.rint(moves).astype(int) + maps.shape[1] // 2).clip(0, maps.shape[1] - 1).T
     return maps[np.arange(len(maps)), y, x]
 
@@ -141,9 +142,9 @@ def _peaks(maps: np.ndarray, around: np.ndarray, slack: float) -> tuple[np.ndarr
     x, y = (np.exp(-(((steps - own[:, None]) / slack) ** 2) / 8).astype('f4') for own in around.T)
     best = (maps * y[..., None] * x[:, None]).reshape(len(maps), -1).argmax(1)
     peaks = steps[np.column_stack(np.unravel_index(best, maps.shape[1:])[::-1])].astype(float)
-    heights, shifts = _at(maps, peaks), []
+    heights, shifts = values_at(maps, peaks), []
     for step in np.eye(2):
-        before, after = _at(maps, peaks - step), _at(maps, peaks + step)
+        before, after = values_at(maps, peaks - step), values_at(maps, peaks + step)
         shifts.append((after - before) / (2 * np.maximum(2 * heights - before - after, 1e-6)))
     return peaks + np.column_stack(shifts).clip(-0.5, 0.5), heights
 

@@ -31,11 +31,12 @@ def failures(run: dict[str, Any]) -> Iterator[str]:
                 f'{finds / unseen:.0%} of the others. It misses many objects. Map more, or use the '
                 'default network and augmentation.'
             )
-        elif _falls_short(added, hits, new, held):
+        elif new >= tuning.CLUSTER_OBJECTS and _falls_short(added, hits, new, held):
             yield (
                 f'The model has memorised the map of {row["name"]}, gaps and all: it adds '
                 f'{added:,} objects to the {hits:,} that it finds on taught ground, but {new:,} to '
-                f'{held:,} on held-out ground. Start correction sooner, or use the defaults.'
+                f'{held:,} on held-out ground. Unless the map has a large gap just there, start '
+                'correction sooner with `trigger`.'
             )
     fitted, holdout = (run['training'].get(name, [])[-5:] for name in ('curve', 'unseen_curve'))
     if len(fitted) == len(holdout) == 5:
