@@ -55,7 +55,8 @@ def score(case, split, folder):
     result = {}
     if is_split or case.test:
         images, labels = splits(case.site)[split] if is_split else inputs.site(case.site)
-        tested = f'--data.test_images={json.dumps(images)}', f'--data.test_labels={labels}'
+        images = json.dumps(images) if is_split else images
+        tested = f'--data.test_images={images}', f'--data.test_labels={labels}'
         text = call(folder, 'torchgeo', 'test', *trained, *tested)
         result['iou'] = float(re.search(r'test_AverageJaccardIndex\W+([\d.]+)', text)[1])
     review = next(folder.rglob('corrections.gpkg'), None)

@@ -25,11 +25,9 @@ class Dinov2Encoder(Encoder):
 
     def __init__(self, bands: int, pretrained: bool, frozen: bool) -> None:
         super().__init__(bands, pretrained, frozen)
-        self.transformer: Any = timm.create_model(
-            BACKBONE, pretrained, in_chans=bands, img_size=14 * TOKENS
-        )
-        del self.transformer.blocks[BLOCKS:]
-        self.transformer.requires_grad_(False)
+        whole: Any = timm.create_model(BACKBONE, pretrained, in_chans=bands, img_size=14 * TOKENS)
+        del whole.blocks[BLOCKS:]
+        self.transformer = whole.requires_grad_(False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Return the features at each stride, finest first."""

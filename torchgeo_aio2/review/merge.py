@@ -155,8 +155,8 @@ def _map_of(named: Round, moved: str | None) -> Layer:
     path, *more = [moved] if moved else (_present(named, file) for file in files)
     log.info(f'Merging into {listing([path, *more])}')
     options = source['layer'], source['crs'], source.get('line_width')
-    where, bbox = source.get('where'), source.get('bbox') and tuple(source['bbox'])
-    return Layer(path, '--labels', *options, more=tuple(more), select=where, bbox=bbox)
+    select, bbox = source.get('where'), source.get('bbox') and tuple(source['bbox'])
+    return Layer(path, '--labels', *options, more=tuple(more), select=select, bbox=bbox)
 
 
 def _present(named: Round, source: dict[str, Any]) -> str:

@@ -83,7 +83,9 @@ def _rasters(paths: list[Path], reasons: list[InputError]) -> Iterator[RasterHea
 def _with_checked_crs(headers: list[RasterHeader]) -> list[RasterHeader]:
     keys = [header.place.crs and header.place.crs.srs for header in headers]
     examples = dict(zip(keys, headers, strict=True))
-    checked = {key: read_header(own.location).place.crs for key, own in examples.items() if key}
+    checked: dict = {
+        key: read_header(own.location).place.crs for key, own in examples.items() if key
+    }
     return [
         header._replace(place=replace(header.place, crs=checked.get(key)))
         for header, key in zip(headers, keys, strict=True)
