@@ -11,7 +11,7 @@ from shapely import box
 from shapely.affinity import rotate, scale, translate
 
 from tests.making import MAPPED, PLACE, SIZE, burnt, export, picture, raster, town, vector
-from torchgeo_aio2.inference.outlines import Pen
+from torchgeo_aio2.inference.outlines import Pen, opened
 from torchgeo_aio2.review.measures import outline_style
 from torchgeo_aio2.sources.geometry import polygonize, transformed
 from torchgeo_aio2.sources.sizes import ObjectSample
@@ -153,3 +153,9 @@ def test_specks_of_one_pixel_are_not_countable():
     specks = np.array([shapely.box(x, 0, x + 2, 2) for x in range(0, 80, 8)])
     style = ObjectSample(specks, np.ones(10, int), step=2).styles()[1]
     assert not style.countable and not style.square
+
+
+def test_opening_leaves_no_crossed_corners():
+    corners = np.random.default_rng(1012).uniform(0, 25, (9, 2)).round(1)
+    shape = opened(shapely.make_valid(shapely.Polygon(corners), method='structure'), 0.75)
+    assert shape.is_valid and shape.area > 20

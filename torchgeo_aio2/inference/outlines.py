@@ -155,7 +155,9 @@ def opened(shape: shapely.Geometry, radius: float) -> shapely.Geometry:
         shape: Polygons.
         radius: Half of the least width that stays.
     """
-    return shape.buffer(-radius, join_style='mitre').buffer(radius, join_style='mitre')
+    for distance in (-radius, radius):  # Mitred corners can cross each other.
+        (shape,) = polygonal([shape.buffer(distance, join_style='mitre')])
+    return shape
 
 
 def _polygons(shape: shapely.Geometry) -> list[shapely.Polygon]:
