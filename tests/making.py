@@ -19,7 +19,7 @@ from torchgeo.main import main
 
 from torchgeo_aio2 import AIO2Segmentation, SceneDataModule, cli
 from torchgeo_aio2.inference.candidates import CandidateExtractor
-from torchgeo_aio2.inference.drafting import rank_keys
+from torchgeo_aio2.inference.drafting import best_first
 from torchgeo_aio2.inference.given import KnownLabels
 from torchgeo_aio2.sources.geometry import transformed
 
@@ -200,9 +200,7 @@ def searched(window, rule, options, inputs):
     rows = pd.concat(
         CandidateExtractor(window, rule, options, first, known.index).search(inputs.imagery_sets)
     )
-    return rows.iloc[
-        np.lexsort(rank_keys(rows.geometry.to_numpy(), rows['score'], first.pixel_size))
-    ]
+    return best_first(rows, first.pixel_size)
 
 
 def last_checkpoint():

@@ -134,22 +134,30 @@ def test_a_killed_export_goes_on_where_it_stopped(trained, searches):
 
 
 @pytest.mark.parametrize(
-    ('change', 'expected'), [('nothing', []), ('pixel', [0]), ('label', [0]), ('setting', EDGES)]
+    ('change', 'expected'),
+    [
+        ('nothing', []),
+        ('pixel', [0]),
+        ('label', [0]),
+        ('--model.o2c_threshold=0.6', EDGES),
+        ('--trainer.precision=bf16-mixed', EDGES),
+    ],
 )
 def test_a_kept_block_is_used_only_while_its_inputs_hold(
     trained, searches, monkeypatch, change, expected
 ):
+    arguments = [*trained, '--output-dir=again', '--trainer.precision=32-true']
+    arguments = [*trained, '--output-dir=again', '--trainer.precision=32-true']
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr('torchgeo_aio2.inference.export.write_round', lambda *_: 1 / 0)
-        aio2('export', *trained, '--output-dir=again')
+        aio2('export', *arguments)
     if change == 'pixel':
         raster('a.tif', picture([*HOUSES, shapely.box(50, 50, 64, 64)], SHAPE))
     if change == 'label':
         Path('a.gpkg').unlink()
         vector('a.gpkg', [HOUSES[1], *HOUSES[2:-2:2]])
     searches.clear()
-    setting = ['--model.o2c_threshold=0.6'] * (change == 'setting')
-    aio2('export', *trained, '--output-dir=again', *setting)
+    aio2('export', *arguments, *[change] * change.startswith('--'))
     assert searches == expected
 
 

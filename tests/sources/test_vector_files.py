@@ -1,5 +1,6 @@
 """Vector labels in folders, archives, tables and OpenStreetMap's formats."""
 
+import gzip
 import logging
 import shutil
 from pathlib import Path
@@ -119,10 +120,21 @@ def test_broken_wkt_is_refused():
         taught('a.csv', labels_crs=making.CRS)
 
 
-def test_a_nul_does_not_hide_a_row():
-    Path('a.csv').write_text('name,geometry\nshed\0,"POLYGON ((0 0, 1 0, 1 1, 0 0))"')
-    with pytest.raises(InputError, match=r'a\.csv.*row 2 has a NUL'):
-        taught('a.csv', labels_crs=making.CRS)
+@pytest.mark.parametrize('name', ['a.csv', 'a.csv.gz', 'a.zip'])
+def test_a_nul_does_not_hide_a_row(name):
+    text = b'name,geometry\nshed\0,"POLYGON ((0 0, 1 0, 1 1, 0 0))"'
+    Path('a.csv').write_bytes(text)
+    Path('a.csv.gz').write_bytes(gzip.compress(text))
+    shutil.make_archive('a', 'zip', base_dir='a.csv')
+    with pytest.raises(InputError, match=rf'{name}.*row 2 has a NUL'):
+        taught(name, labels_crs=making.CRS)
+
+
+def test_a_compressed_table_that_is_cut_short_is_refused():
+    whole = gzip.compress(frame(MAPPED).to_csv().encode())
+    Path('a.csv.gz').write_bytes(whole[:-20])
+    with pytest.raises(InputError, match=r'a\.csv\.gz cannot be read'):
+        taught('a.csv.gz', labels_crs=making.CRS)
 
 
 def osm(shapes, tags):

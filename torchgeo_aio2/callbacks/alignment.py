@@ -9,7 +9,7 @@ from .. import tuning
 from ..inference.offsets import find_offsets
 from ..sources.offsets import Offsets
 from .lightning_internals import restart_workers
-from .trainers import window_for
+from .windows import window_for
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class AlignLabels(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, task: Any) -> None:
         if task.aligns and trainer.global_step >= self.due and self._measure(trainer, task):
-            task.draw_probe()
+            task.probe.draw(task)
 
     def _measure(self, trainer: Trainer, task: Any) -> bool:
         """Measure and apply the offsets, and say whether the labels may have changed."""

@@ -24,7 +24,8 @@ from ..sources import LabelledImagery
 from ..sources.offsets import Offsets
 from .journal import Journal
 from .phase import Phase
-from .trainers import check_overlap, config_saver, find_callback, is_trial, run_folder, window_for
+from .trainers import config_saver, find_callback, is_trial, run_folder
+from .windows import check_overlap, window_for
 
 log = logging.getLogger(__name__)
 
@@ -182,9 +183,15 @@ class ExportCorrections(Callback):
                 imagery, window if phase.has_learnt else None, task.settings.max_shift
             )
 
-        how = task.rule, self.options, self.output_dir, run
         result = export_corrections(
-            window, inputs, *how, measure if task.aligns else None, self.workers
+            window,
+            inputs,
+            task.rule,
+            self.options,
+            self.output_dir,
+            run,
+            measure=measure if task.aligns else None,
+            workers=self.workers,
         )
         if result is None:
             return

@@ -12,7 +12,8 @@ from ..files import local_path
 from ..inference.executors import Workers
 from ..inference.rasters import write_predictions
 from .lightning_internals import returns_predictions
-from .trainers import check_overlap, config_saver, find_callback, run_folder, window_for
+from .trainers import config_saver, find_callback, run_folder
+from .windows import check_overlap, window_for
 
 log = logging.getLogger(__name__)
 
@@ -57,13 +58,12 @@ class WritePredictions(Callback):
         trainer.limit_predict_batches = self._limit
         for domain, task in module.parts.items():
             if self._rasters_only or task.data.has_scenes:
-                folder = Path(self.output_dir or run_folder(trainer) / 'predictions', domain)
-                window = window_for(
-                    trainer, task.to_predictor(), task.data, self.overlap, self.mixed_precision
-                )
-                lasting = self.output_dir or local_path(
-                    trainer.default_root_dir, 'default_root_dir'
-                )
-                how = folder, self.workers, lasting.absolute()
-                if written := write_predictions(window, task.data.predict_imagery, *how):
-                    log.info(f'Wrote to {folder}: {listing(path.name for path in written)}')
+                self._write(trainer, task, domain)
+
+    def _write(self, trainer: Trainer, task: Any, domain: str) -> None:
+        folder = Path(self.output_dir or run_folder(trainer) / 'predictions', domain)
+        lasting = self.output_dir or local_path(trainer.default_root_dir, 'default_root_dir')
+        predictor, imagery = task.to_predictor(), task.data.predict_imagery
+        window = window_for(trainer, predictor, task.data, self.overlap, self.mixed_precision)
+        if written := write_predictions(window, imagery, folder, self.workers, lasting.absolute()):
+            log.info(f'Wrote to {folder}: {listing(path.name for path in written)}')

@@ -1,7 +1,6 @@
 """``score``: a review file against a complete layer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +65,13 @@ def _reader(run: dict[str, Any], layer: str | None) -> SourceReader:
     config = yaml.safe_load(run['configuration'].get('yaml') or '{}')
     settings = config.get('data', {}).get('init_args', {})
     labels: dict = next(iter(run['inputs']['vector_labels']), {})
-    vectors = Layer('', name=layer, crs=labels.get('crs'), line_width=labels.get('line_width'))
-    vectors = replace(vectors, select=labels.get('where'))
+    vectors = Layer(
+        '',
+        name=layer,
+        crs=labels.get('crs'),
+        line_width=labels.get('line_width'),
+        select=labels.get('where'),
+    )
     return SourceReader(
         images_crs=settings.get('images_crs'),
         bands=None,

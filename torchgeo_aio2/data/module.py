@@ -152,9 +152,18 @@ class SceneDataModule(GeoDataModule):
         self.augment = augment
         self.seed = global_seed() if seed is None else seed
         rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
-        vectors = Layer('', name=layer, crs=labels_crs, line_width=line_width, select=where)
-        labelling = class_field, classes, unlabelled, area, complete_areas, list(map(str, rounds))
-        self.sources = SourceReader(images_crs, bands, vectors, *labelling, nodata)
+        self.sources = SourceReader(
+            images_crs=images_crs,
+            bands=bands,
+            nodata=nodata,
+            vectors=Layer('', name=layer, crs=labels_crs, line_width=line_width, select=where),
+            class_field=class_field,
+            classes=classes,
+            unlabelled=unlabelled,
+            area=area,
+            complete_areas=complete_areas,
+            reviews=list(map(str, rounds)),
+        )
         self._choose()
         self._scenes = SceneSets(self.sources)
 
@@ -374,11 +383,16 @@ class SceneDataModule(GeoDataModule):
             auto.log_choices(self.chosen)
         covering = max(parts.pixels // patch, MIN_BATCHES * self.batch_size)
         self.train_dataset = SceneDataset(imagery, parts.holdout, parts.mean)
-        sizes = self.shape, self.length or covering, self.batch_size
-        sampler: Any = RandomPatches(
-            imagery.mosaics, parts.training, *sizes, self.seed, self.augment, imagery.keeps_recent
+        self.train_sampler = RandomPatches(  # type: ignore[assignment]
+            imagery.mosaics,
+            parts.training,
+            self.shape,
+            length=self.length or covering,
+            batch_size=self.batch_size,
+            seed=self.seed,
+            augment=self.augment,
+            in_runs=imagery.keeps_recent,
         )
-        self.train_sampler = sampler
         if self.validation_imagery is not None:
             self.val_dataset, self.val_sampler = self._whole(self.validation_imagery)
         elif parts.validation:

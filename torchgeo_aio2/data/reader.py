@@ -129,8 +129,9 @@ class SourceReader:
         """
         if is_vector(where, argument):
             layer, background = self._layer(where, argument), self.unlabelled == 'background'
-            classes = self.classes, self.class_field, background
-            return VectorLabels(layer, mosaics, *classes, decided, removed)
+            return VectorLabels(
+                layer, mosaics, self.classes, self.class_field, background, decided, removed
+            )
         if self.vectors.select and argument == 'labels':
             raise InputError(f'`where` chooses vector features, but {where} holds masks.')
         entries = [where] if isinstance(where, str | Path) else where

@@ -52,9 +52,8 @@ def _labels(imagery: LabelledImagery, split: Split) -> Iterator[str]:
     if isinstance(labels, VectorLabels):
         objects = np.bincount(labels.shapes.values, minlength=256)
         repairs = [f'{n:,} {what}' for what, n in (+labels.repairs).items()]
-        yield f'Labels: {len(labels.shapes):,} polygons' + f' ({"; ".join(repairs)})' * bool(
-            repairs
-        )
+        repaired = f' ({"; ".join(repairs)})' if repairs else ''
+        yield f'Labels: {len(labels.shapes):,} polygons{repaired}'
     else:
         yield f'Labels: {_count(len(labels.files()["masks"]), "mask")}'
     for c, name in enumerate(labels.legend.names):

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from importlib.metadata import version
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import get_args
 
@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import shapely
 from geopandas import GeoDataFrame
-from tqdm import tqdm
 
 from .. import tuning
 from ..data.process import world_and_rank
@@ -84,8 +83,9 @@ class CandidateExtractor:
         self.window = replace(self.window, outlines=bool(parted))
         self.tracer = Tracer(rule, radius, parted, directed)
         first = self.first.within(Box(0, 0, 0, 0))
-        how = parted, list(rule.replaceable), self.options.min_area
-        self.drafter = Drafter(first, styles, pens, *how)
+        self.drafter = Drafter(
+            first, styles, pens, parted, list(rule.replaceable), self.options.min_area
+        )
 
     def _styles(self) -> dict[int, ClassStyle]:
         """Take each class's style from the training labels, since a new area may have none."""
@@ -138,26 +138,21 @@ class CandidateExtractor:
         places = [(own, index) for own in imagery_sets for index in range(len(own.mosaics))]
         mosaics = [own.mosaics[index] for own, index in places]
         cells, others = [self.window.cells(mosaic) for mosaic in mosaics], self._neighbours(mosaics)
-        jobs = (
-            self._job(*places[n], core, others[n]) for n, own in enumerate(cells) for core in own
-        )
         count = sum(map(len, cells))
         work = BlockSearch(self.window, self.tracer, self.drafter, folder if count > 1 else None)
-        results = workers.map(work, jobs, folder or Path())
-        if world_and_rank()[1]:
-            yield from results
-            return
+
+        def job(n: int, core: Box) -> Block:
+            return self._job(*places[n], core, others[n])
 
         shared: list[pd.DataFrame] = []
         ground: list[np.ndarray] = []
-        with tqdm(results, 'Searching', count, unit='block') as bar:
-            blocks = iter(bar)
-            for n, own in enumerate(cells):
-                searched = zip(own, islice(blocks, len(own)), strict=True)
-                waiting, usable = yield from self._mosaic(*places[n], searched, others[n])
-                shared.append(waiting.assign(mosaic=n))
-                ground.append(usable if len(others[n]) else usable[:0])
-            list(blocks)  # Lets the workers end.
+        searched = workers.by_mosaic(work, job, cells, folder or Path(), 'Searching')
+        for n, blocks in enumerate(searched):
+            waiting, usable = yield from self._mosaic(*places[n], blocks, others[n])
+            shared.append(waiting.assign(mosaic=n))
+            ground.append(usable if len(others[n]) else usable[:0])
+        if world_and_rank()[1]:
+            return
 
         rows = pd.concat(shared, ignore_index=True)
         if len(rows):

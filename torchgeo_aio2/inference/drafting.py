@@ -24,16 +24,20 @@ NO_OBJECTS = pd.DataFrame(columns=[*COLUMNS, 'geometry', 'source', 'drawn']).ast
 MAX_PARTED_SIDE = 4096
 
 
-def rank_keys(shapes: np.ndarray, scores: pd.Series, pixel: float) -> np.ndarray:
+def rank_keys(rows: pd.DataFrame, pixel: float) -> np.ndarray:
     """Return the ``(3, N)`` keys by which ``np.lexsort`` puts objects best first.
 
     Args:
-        shapes: Their places settle ties.
-        scores: Their scores.
-        pixel: A pixel's side in the shapes' units.
+        rows: The objects. Their ``geometry`` settles ties of their ``score``.
+        pixel: A pixel's side in the geometry's units.
     """
-    corners = (shapely.bounds(shapes) / pixel).round(3)
-    return np.array([corners[:, 0], corners[:, 3], -scores.to_numpy(float)])
+    corners = (shapely.bounds(rows['geometry'].to_numpy()) / pixel).round(3)
+    return np.array([corners[:, 0], corners[:, 3], -rows['score'].to_numpy(float)])
+
+
+def best_first(rows: pd.DataFrame, pixel: float) -> pd.DataFrame:
+    """Sort objects by their :func:`rank_keys`."""
+    return rows.iloc[np.lexsort(rank_keys(rows, pixel))]
 
 
 def least_area(style: ClassStyle, min_area: float | None, mosaic: Mosaic) -> float:
@@ -159,8 +163,7 @@ class Drafter:
             The finished additions; and the rows that wait, with their drawn neighbours.
         """
         rows = rows.assign(score=(rows['credit'] / rows['pixels']).clip(0, 1).round(6))
-        keys = rank_keys(rows['geometry'].to_numpy(), rows['score'], self.first.pixel_size)
-        rows = rows.iloc[np.lexsort(keys)]
+        rows = best_first(rows, self.first.pixel_size)
         windows, fresh = windows_of(rows['geometry'].to_numpy(), self.first), rows['drawn'].isna()
         # An unknown object's own window reaches as far again.
         near = shapely.STRtree(unknown).query(windows_of(windows, self.first), 'intersects')[0]
@@ -176,8 +179,9 @@ class Drafter:
 
         ready = rows[~waits]
         space = self.first if self.first.georeferenced else mosaic
-        how = self.pens, self.replaceable, space
-        shapes, touches, cut = draw_all(ready, windows[~waits], given, ground, *how)
+        shapes, touches, cut = draw_all(
+            ready, windows[~waits], given, ground, self.pens, self.replaceable, space
+        )
         drawn = rows['drawn'].to_numpy().copy()
         drawn[~waits] = shapes
         needed = waits.copy()

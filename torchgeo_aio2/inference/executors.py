@@ -11,7 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import batched
+from itertools import batched, islice
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -19,10 +19,12 @@ from uuid import uuid4
 
 import torch
 from torch import distributed
+from tqdm import tqdm
 
 from ..data.process import world_and_rank
 from ..errors import InputError
 from ..files import atomic
+from ..sources import Box
 
 #: The hidden folder, among the outputs, of blocks that are finished.
 BLOCKS = '.blocks'
@@ -46,14 +48,37 @@ class Workers:
         if self.count < 1 or (self.count > 1 and self.scheduler):
             raise InputError(f'workers={self.count} must be at least 1, and 1 with a scheduler.')
 
-    def map(self, work: Any, jobs: Iterable[Any], folder: Path) -> Iterator[Any]:
-        """Yield the result of each job, in order. Every rank must iterate; only the first gets any.
+    def by_mosaic(
+        self,
+        work: Any,
+        make_job: Callable[[int, Box], Any],
+        cells: list[list[Box]],
+        folder: Path,
+        title: str,
+    ) -> Iterator[Iterator[tuple[Box, Any]]]:
+        """Yield each mosaic's blocks with their results, which must be used up in turn.
+
+        Every rank must iterate; only the first gets any.
 
         Args:
             work: Called with each job; it has a SlidingWindow in ``window``.
-            jobs: They are made only shortly before they are needed.
+            make_job: Called with a mosaic's position and a block, shortly before that is run.
+            cells: The blocks of each mosaic.
             folder: Where *work* is left for other processes, which must see the same path.
+            title: The progress bar's.
         """
+        jobs = (make_job(index, core) for index, own in enumerate(cells) for core in own)
+        results = self._map(work, jobs, folder)
+        if world_and_rank()[1]:
+            yield from results
+            return
+        with tqdm(results, title, sum(map(len, cells)), unit='block') as bar:
+            blocks = iter(bar)
+            for own in cells:
+                yield zip(own, islice(blocks, len(own)), strict=True)
+            list(blocks)  # Lets the workers end.
+
+    def _map(self, work: Any, jobs: Iterable[Any], folder: Path) -> Iterator[Any]:
         if world_and_rank()[0] > 1:
             yield from _on_ranks(work, jobs)
             return

@@ -22,7 +22,7 @@ from ..sources.geometry import ground_area
 from ..sources.offsets import Offsets
 from ..sources.spool import Spool, in_chunks
 from .candidates import CandidateExtractor, PolygonOptions
-from .drafting import rank_keys
+from .drafting import best_first, rank_keys
 from .executors import BLOCKS, Workers, finished_blocks
 from .finds import count_finds
 from .given import KnownLabels, with_class
@@ -66,7 +66,7 @@ def export_corrections(
         additions = Spool(_named(rows, inputs, classes, directory) for rows in found)
         if world_and_rank()[1]:
             return None
-        additions = _best_first(additions, first.pixel_size)
+        additions = _merge_sorted(additions, first.pixel_size)
 
         presence, taught = extractor.presence, window.predictor.profile.ground
         given = ((on_imagery(rows), presence.probability[rows.index]) for rows in known.of_map())
@@ -108,19 +108,17 @@ def _named(
 ) -> GeoDataFrame:
     """Give additions the fields of their layer."""
     first = inputs.mosaics[0]
-    rows = rows.iloc[
-        np.lexsort(rank_keys(rows.geometry.to_numpy(), rows['score'], first.pixel_size))
-    ]
+    rows = best_first(rows, first.pixel_size)
     rows = with_class(without_rejected(rows, inputs.decided, first.georeferenced), classes)
     rows = rows.assign(verdict='pending', note=None, area_m2=ground_area(rows.geometry))
     return rows.assign(uid=stable_uids(rows, inputs.mosaics, directory, inputs.reviews))
 
 
-def _best_first(chunks: Spool, pixel: float) -> Spool:
+def _merge_sorted(chunks: Spool, pixel: float) -> Spool:
     """Sort chunks that are sorted one by one, by dealing their rows out to new chunks."""
     if len(chunks) == 1:
         return chunks
-    keys = np.hstack([rank_keys(own.geometry.to_numpy(), own['score'], pixel) for own in chunks])
+    keys = np.hstack([rank_keys(own, pixel) for own in chunks])
     ranks, start = np.lexsort(keys).argsort(), 0
     piles = [Spool(in_memory=False) for _ in range(0, len(ranks), spool.CHUNK_ROWS)]
     for rows in chunks:

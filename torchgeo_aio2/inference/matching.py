@@ -58,7 +58,7 @@ def match_objects(
         core: The window.
         window: A network whose predictions are evidence too.
         reach: The largest move along either axis, in pixels.
-        movable: The classes whose objects may move on their own.
+        movable: The classes whose objects may move on their own, if there is a network.
     """
     mosaic, (polygons, classes) = imagery.mosaics[index], objects
     kept = (classes > 0) & (classes < UNMAPPED)
@@ -105,7 +105,7 @@ def match_objects(
             found = match_map(
                 layers[c], xy[seen], list(weights[: len(layers[c])] / len(seen)), reach
             )
-            if polygon is None or not block or c not in movable or seen.mean() <= 0.8:
+            if block is None or polygon is None or c not in movable or seen.mean() <= 0.8:
                 yield Match(mosaic, anchor, None, found)
                 continue
             x, y = ((xy[seen][::2] + anchor - box[:2]) / 2).astype(int).T - reach

@@ -80,14 +80,8 @@ def find_offsets(
         imagery, index, box = squares[number]
         mosaic = imagery.mosaics[index]
         objects = imagery.labels.polygons_in(mosaic, box.grown(tuning.OWN_SIDE + 2))
-        if matches := list(
-            islice(
-                match_objects(
-                    imagery, index, objects, box, window, reach, countable if window else ()
-                ),
-                room,
-            )
-        ):
+        found = match_objects(imagery, index, objects, box, window, reach, countable)
+        if matches := list(islice(found, room)):
             # Maps can be added up only if their pixels have one size and direction.
             axes = np.round(np.array(mosaic.transform.column_vectors[:2]) / first.pixel_size, 1)
             families.setdefault((mosaic.crs, *axes.ravel()), []).extend(matches)

@@ -5,16 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import blake2s, sha256
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import rasterio
 import rasterio.shutil
-from tqdm import tqdm
 
-from ..data.process import world_and_rank
 from ..files import atomic, numbered_name
 from ..methods.metrics import predicted_classes
 from ..models.networks import CLASSES
@@ -139,37 +136,29 @@ def write_predictions(
         The files written. Every rank must call this; all but the first get an empty list.
     """
     mosaics, classes = imagery.mosaics, window.predictor.classes
-    cells = [window.cells(mosaic) for mosaic in mosaics]
-    jobs = (
-        (imagery.within(index, core, core.grown(window.reach(0))), core)
-        for index, own in enumerate(cells)
-        for core in own
-    )
+    cells, names = [window.cells(mosaic) for mosaic in mosaics], stems(mosaics)
     key = sha256(window.digest() + repr([_source(mosaic) for mosaic in mosaics]).encode())
+
+    def job(index: int, core: Box) -> tuple[LabelledImagery, Box]:
+        return imagery.within(index, core, core.grown(window.reach(0))), core
+
     written: list[Path] = []
     with finished_blocks((lasting or folder) / BLOCKS / key.hexdigest()[:16]) as kept:
         work = BlockPrediction(window, kept)
-        results = workers.map(work, jobs, kept)
-        if world_and_rank()[1]:
-            return list(results)
         (codes, nodata), shown = _codes(classes), classes[work.shown]
-        with tqdm(results, 'Predicting', sum(map(len, cells)), unit='block') as bar:
-            parts = iter(bar)
-            for mosaic, name, own in zip(mosaics, stems(mosaics), cells, strict=True):
-                written += _prediction_paths(folder, name, mosaic)
-                with (
-                    _cog(written[-2], mosaic, 1, codes.dtype, nodata) as hard,
-                    _cog(written[-1], mosaic, len(shown), 'float32', np.nan) as soft,
-                ):
-                    soft.descriptions = tuple(row['name'] for row in shown)
-                    for core, path in zip(own, islice(parts, len(own)), strict=True):
-                        if path is not None:
-                            with np.load(path) as part:
-                                hard.write(
-                                    codes[part['classes']], 1, window=core.window(mosaic.box)
-                                )
-                                soft.write(part['scores'], window=core.window(mosaic.box))
-            list(parts)  # Lets the workers end.
+        for index, blocks in enumerate(workers.by_mosaic(work, job, cells, kept, 'Predicting')):
+            mosaic = mosaics[index]
+            written += _prediction_paths(folder, names[index], mosaic)
+            with (
+                _cog(written[-2], mosaic, 1, codes.dtype, nodata) as hard,
+                _cog(written[-1], mosaic, len(shown), 'float32', np.nan) as soft,
+            ):
+                soft.descriptions = tuple(row['name'] for row in shown)
+                for core, path in blocks:
+                    if path is not None:
+                        with np.load(path) as part:
+                            hard.write(codes[part['classes']], 1, window=core.window(mosaic.box))
+                            soft.write(part['scores'], window=core.window(mosaic.box))
     return written
 
 

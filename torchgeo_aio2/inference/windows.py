@@ -1,7 +1,7 @@
 """Running a network on one block of imagery, in overlapping windows that are blended."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from itertools import batched
 from threading import Lock
@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..models.networks import size_multiple
 from ..models.predictor import Predictor
-from ..models.speed import has_bfloat16
+from ..models.speed import has_bfloat16, window_step
 from ..sources import Box, LabelledImagery, Mosaic
 
 BLOCK = 1024
@@ -30,7 +29,6 @@ class PredictedBlock(NamedTuple):
     """A square of a mosaic, with the predictions on it and on a margin around it.
 
     Attributes:
-        mosaic_index: The mosaic's position in the imagery.
         core: The square, in the mosaic's pixels.
         box: The square with its margin.
         scores: Each class's probability on *box*, and then an outline's if that was asked for;
@@ -39,7 +37,6 @@ class PredictedBlock(NamedTuple):
         image: The imagery on *box*, ``(bands, H, W)``.
     """
 
-    mosaic_index: int
     core: Box
     box: Box
     scores: Tensor
@@ -102,7 +99,8 @@ class SlidingWindow:
     def digest(self) -> bytes:
         """Return a digest of all in the network and the settings that bears on a prediction."""
         predictor = self.predictor
-        settings = replace(self, predictor=None, batch_size=0), predictor.classes, predictor.profile  # type: ignore[arg-type]
+        windows = self.shape, self.overlap, self.outlines, self.context
+        settings = windows, predictor.autocast, predictor.classes, predictor.profile
         digest = sha256(repr(settings).encode())
         for tensor in predictor.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
@@ -114,7 +112,12 @@ class SlidingWindow:
 
     def reach(self, margin: int) -> int:
         """Return how far beyond a block imagery is read, if *margin* pixels are predicted too."""
-        return margin + (self.context + 96 if self.context else max(self.shape))
+        if self.context:
+            return self._context(margin) + window_step(self.predictor.network)
+        return margin + max(self.shape)
+
+    def _context(self, margin: int) -> int:
+        return max(self.context or 0, margin + 8)
 
     def read(self, imagery: LabelledImagery, index: int, core: Box, margin: int = 0) -> BlockPixels:
         """Read what :meth:`block` needs.
@@ -174,7 +177,7 @@ class SlidingWindow:
                 scores[here].lerp_(own[there], weights[there] / total[here])
         image, valid = image[box.within(whole)], valid[box.within(whole)].copy()
         scores = scores if valid.all() else scores.mul_(torch.from_numpy(valid))
-        return PredictedBlock(index, core, box, scores, valid, image)
+        return PredictedBlock(core, box, scores, valid, image)
 
     def _weights(self, shape: tuple[int, int]) -> Tensor:
         ramps = [torch.arange(1.0, side + 1) for side in shape]
@@ -197,19 +200,16 @@ class SlidingWindow:
 
     def _large(self, core: Box, margin: int, whole: Box) -> list[Box]:
         """Cover a block and its context with as few equal windows as suit the device."""
-        box = core.grown(max(self.context or 0, margin + 8)) & whole
+        box = core.grown(self._context(margin)) & whole
         longest = CPU_SIDE if self.predictor.device.type == 'cpu' else GPU_SIDE
-        # Windows start on the network's own stride, so that neighbours agree where they meet.
-        stride = size_multiple(network := self.predictor.network)
-        step = getattr(network, 'window_step', stride if stride > 1 else 32)
+        step = window_step(self.predictor.network)
 
         def spread(low: int, high: int) -> tuple[list[int], int]:
             low, high = low // step, -(-high // step)
             count = math.ceil((high - low) * step / longest)
             side = math.ceil((high - low + (count - 1) * BLENDED / step) / count)
-            return [
-                round(start) * step for start in np.linspace(low, high - side, count)
-            ], side * step
+            starts = np.linspace(low, high - side, count)
+            return [round(start) * step for start in starts], side * step
 
         (xs, width), (ys, height) = spread(box.x0, box.x1), spread(box.y0, box.y1)
         return [Box.at(x, y, (height, width)) for y in ys for x in xs]

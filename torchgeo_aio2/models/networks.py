@@ -124,10 +124,15 @@ def make_network(
         raise InputError(f'The network {arguments} cannot be built: {cause}') from error
 
 
+def output_stride(network: nn.Module) -> int:
+    """Return the stride of a network's coarsest features; 1 if it does not say."""
+    return getattr(getattr(network, 'encoder', None), 'output_stride', 1)
+
+
 def size_multiple(network: nn.Module) -> int:
     """Return the number that an image's sides must be multiples of."""
-    divisible = getattr(network, 'requires_divisible_input_shape', False)
-    return getattr(getattr(network, 'encoder', None), 'output_stride', 1) if divisible else 1
+    is_strict = getattr(network, 'requires_divisible_input_shape', False)
+    return output_stride(network) if is_strict else 1
 
 
 def band_values(values: Any, image: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from .compact import CompactUNet, DepthwiseConv2d
+from .networks import output_stride, size_multiple
 
 #: With any of these, a pixel's result depends on the whole window.
 _GLOBAL = (nn.AdaptiveAvgPool2d, nn.Linear, nn.MultiheadAttention, nn.GroupNorm, nn.InstanceNorm2d)
@@ -34,15 +35,20 @@ def margin_needed(network: nn.Module, patch: Tensor) -> int | None:
     """
     if isinstance(network, CompactUNet):
         return network.margin
-    stride = getattr(getattr(network, 'encoder', None), 'output_stride', 1)
     is_local = not any(isinstance(part, _GLOBAL) for part in network.modules())
-    if not is_local or min(patch.shape[-2:]) < LEAST_STRIDES * stride:
+    if not is_local or min(patch.shape[-2:]) < LEAST_STRIDES * output_stride(network):
         return None
     other = patch.new_zeros(*patch.shape[:2], 96, 160)
     try:
         return MARGIN if network(other).shape[-2:] == other.shape[-2:] else None
     except (AssertionError, RuntimeError, ValueError):
         return None
+
+
+def window_step(network: nn.Module) -> int:
+    """Return the lattice on which large windows start, so that neighbours agree where they meet."""
+    multiple = size_multiple(network)
+    return getattr(network, 'window_step', multiple if multiple > 1 else 32)
 
 
 def folded(network: nn.Module, x: Tensor) -> nn.Module:

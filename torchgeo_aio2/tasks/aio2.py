@@ -31,10 +31,10 @@ from ..methods.instances import outline_loss
 from ..methods.losses import probabilities
 from ..models.checkpoints import KEY, own_state
 from ..models.networks import CLASSES, OUTLINE, instance_classes, is_compact, split_outputs
-from ..sources import IGNORE
 from .base import BaseSegmentation
-from .batches import fixed_batches, streams
+from .batches import streams
 from .checks import check_finite
+from .probe import TeacherProbe, TeacherScore
 
 SETTINGS = [field.name for field in fields(Settings)]
 
@@ -118,7 +118,7 @@ class AIO2Segmentation(BaseSegmentation):
         self.given = {n: _plain(n, arguments[n]) for n in SETTINGS if arguments[n] is not None}
         self.settings = Settings(**self.given)
         self.cct, self.schedule = CCTSettings.of(cct), CorrectionSchedule()
-        self.alignment = AlignLabels()
+        self.alignment, self.probe = AlignLabels(), TeacherProbe()
         super().__init__(**kwargs)
         self._inherit({'background_class': 0} if self.binary else {})
         self._inherit({'instances': 'auto'} if is_compact(self.hparams) else {})
@@ -220,18 +220,12 @@ class AIO2Segmentation(BaseSegmentation):
         super().on_train_start()
         self.mean_teacher.alpha = self.settings.alpha
         self.calibration.forget(keep=self.rule.classes if self.o2c_active else ())
-        self.draw_probe()
+        self.probe.draw(self)
         self.on_train_epoch_start()  # Lightning skips it when it resumes inside an epoch.
-
-    def draw_probe(self) -> None:
-        """Read the batches on which the teacher is scored, with the labels as they lie now."""
-        # A fixed sample gives a smooth curve, and a sixth of an epoch adds a twentieth to it.
-        count = min(16, max(2, self.trainer.num_training_batches // 6))
-        self._probe = fixed_batches(self, int(count))
 
     def on_train_epoch_start(self) -> None:
         self._added = torch.zeros(2, self.num_classes, dtype=torch.long, device=self.device)
-        self._matrix = self._added.new_zeros(self.num_classes + 1, self.num_classes)
+        self.probe.reset()
         self._unseen_share[:] = torch.tensor(self.schedule.phase.unseen_share or 1.0)
         live = self.teacher if self.settings.correct_model == 'teacher' else self.model
         frozen = self.o2c_active and self.settings.correct_base == 'epoch'
@@ -271,15 +265,15 @@ class AIO2Segmentation(BaseSegmentation):
         (network,), rule, settings = self._corrector, self.rule, self.settings
         output = logits if network is self.model else self.class_logits(network, x)
         if network is self.teacher:
-            self._count(output, labels)
+            self.probe.count(output, labels)
         scores, missed = self._search(output, labels, batch, self.calibration, self.evidence)
         for i, c in enumerate(rule.classes):
             self._added[0, c] += missed.objects[i]  # type: ignore[index]
             self._added[1, c] += (missed.added == c + 1).count_nonzero()
-        pseudo_labels, correction_weights = settings.pseudo_labels, self.correction_weights
-        target = pseudo_labels.target(labels, missed, rule, correction_weights)
-        how = rule, correction_weights, self._scarcity, self.calibration.precision
-        return target, pseudo_labels.weight(labels, scores, missed, *how)
+        teach, weights = settings.pseudo_labels, self.correction_weights
+        precision = self.calibration.precision
+        weight = teach.weight(labels, scores, missed, rule, weights, self._scarcity, precision)
+        return teach.target(labels, missed, rule, weights), weight
 
     def _search(
         self,
@@ -331,7 +325,8 @@ class AIO2Segmentation(BaseSegmentation):
         if self._validates_unseen:
             counts, self._unseen_counts = self._unseen_counts, 0
             share = unseen_share(self.trainer.strategy.reduce(counts, reduce_op='sum')).tolist()
-            self.schedule.phase.add_unseen(self.current_epoch, self._iou(matrix[:-1])[0], share)
+            iou = TeacherScore.of(matrix[:-1], self._scored_classes).iou
+            self.schedule.phase.add_unseen(self.current_epoch, iou, share)
         super().on_validation_epoch_end()
 
     def summarise_epoch(self) -> EpochSummary:
@@ -352,32 +347,15 @@ class AIO2Segmentation(BaseSegmentation):
         self.log_dict({k: float(v) for k, v in values.items()}, sync_dist=True)
         return EpochSummary(iou, chance, predicted, objects, trust)
 
-    def _count(self, logits: Tensor, labels: Tensor) -> None:
-        predicted = metrics.predicted_classes(logits)
-        self._matrix += metrics.confusion_matrix(predicted, labels, self.num_classes, IGNORE)
+    def _score_teacher(self) -> TeacherScore:
+        return TeacherScore.of(self.probe.matrix(self), self._scored_classes)
 
-    @torch.no_grad()
-    def _score_teacher(self) -> tuple[float, float, float]:
-        """Return the teacher's training IoU, that of chance, and the share that it predicts."""
-        # A teacher that corrects has been scored on the way, for nothing.
-        for batch in () if self._matrix.any() else self._probe:
-            batch = self.transfer_batch_to_device(batch, self.device, 0)
-            with self.trainer.precision_plugin.forward_context():
-                logits = self.class_logits(self.teacher, self.inputs(batch))
-            self._count(logits, self.given_labels(batch))
-        matrix = self.trainer.strategy.reduce(self._matrix, reduce_op='sum')[:-1].cpu()
-        return self._iou(matrix)
-
-    def _iou(self, matrix: Tensor) -> tuple[float, float, float]:
-        """Return the corrected classes' IoU, that of chance, and the share predicted as them."""
-        classes = list(self.rule.classes if self.settings.has_rule else range(self.num_classes))
-        shares = matrix / matrix.sum().clamp_min(1)
-        scored = [c for c in classes if matrix[c].any()] or classes
-        iou = metrics.class_scores(matrix)['JaccardIndex'][scored].mean()
-        return float(iou), float(shares[scored].sum(1).mean()), float(shares[:, classes].sum())
+    @property
+    def _scored_classes(self) -> Sequence[int]:
+        return self.rule.classes if self.settings.has_rule else range(self.num_classes)
 
     def on_train_end(self) -> None:
-        self._probe = []
+        self.probe = TeacherProbe()
 
     def further_panels(self, batch: Sample) -> dict[str, Tensor]:
         if not self.settings.has_rule:

@@ -14,7 +14,7 @@ from ..data.profile import DataProfile
 from ..errors import InputError
 from ..models.checkpoints import plain
 from ..models.dinov2 import DINOV2
-from ..models.networks import OUTLINE, OWN_NETWORKS, size_multiple
+from ..models.networks import OUTLINE, OWN_NETWORKS, output_stride, size_multiple
 from ..sources import IGNORE, UNMAPPED, key
 
 Arguments = Mapping[str, Any]
@@ -182,8 +182,7 @@ def check_patches(
     shape, multiple = data.shape, size_multiple(network)
     if any(side % multiple for side in shape):
         raise InputError(f'patch_size={shape} must be a multiple of {multiple} for this model.')
-    stride = getattr(getattr(network, 'encoder', None), 'output_stride', 1)
-    pools = arguments['model'] in ('deeplabv3+', 'upernet') or max(shape) <= stride
+    pools = arguments['model'] in ('deeplabv3+', 'upernet') or max(shape) <= output_stride(network)
     if data.batch_size == 1 and pools and fitting:
         raise InputError('batch_size=1 leaves this model one value to normalise. Use 2 or more.')
     x = next(network.parameters()).new_zeros(1, arguments['in_channels'], *shape)

@@ -98,7 +98,12 @@ class Settings:
             )
         others = [c for c in range(num_classes) if c not in (self.background_class, ignore_index)]
         classes = others if self.classes_to_correct is None else list(self.classes_to_correct)
-        how = self.o2c_threshold, self.conflict_resolution, ignore_index
-        rule = CorrectionRule(classes, self.background_class, *how)
+        rule = CorrectionRule(
+            classes,
+            self.background_class,
+            self.o2c_threshold,
+            self.conflict_resolution,
+            ignore_index,
+        )
         rule.check(num_classes)
         return rule

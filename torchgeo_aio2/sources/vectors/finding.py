@@ -93,10 +93,8 @@ def _headers(
             elif layer := _choose_layer(path, argument, name, lines, alone):
                 yield gdal.read_header(path, layer)
         except DataSourceError as error:
-            is_other = 'not recognized as' in str(error) and suffix not in {*DRIVERS, '.shp'} - {
-                '.json'
-            }
-            if alone or not is_other:
+            must_be_vector = alone or (suffix in {*DRIVERS, '.shp'} and suffix != '.json')
+            if must_be_vector or 'not recognized as' not in str(error):
                 raise
 
 

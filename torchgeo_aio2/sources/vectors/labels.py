@@ -207,17 +207,19 @@ class VectorLabels(Polygons):
             columns: The attributes to read, or None for all.
             counts: Repairs are counted in this.
         """
-        layer, first, origin = replace(self.layer), self.mosaics[0], None
+        layer, first = replace(self.layer), self.mosaics[0]
+        origin = removed = None
         if self.decided is not None and (self.decided['verdict'] == 'reject').any():
             origin, _ = origin_field(layer)
             if columns is not None:
                 columns = [*columns, *(n for n in (origin, UID) if n in layer.header.fields)]
+            decided = to_mosaic_crs(self.decided, first)
+        if self.removed is not None and len(self.removed):
+            removed = repaired(to_mosaic_crs(self.removed, first))
         for frame in read_polygons(layer, self.mosaics, columns, counts):
             if origin:
-                decided = to_mosaic_crs(self.decided, first)
                 frame = frame[~withdrawn(repaired(frame), origin, decided, True)]
-            if self.removed is not None and len(self.removed):
-                removed = repaired(to_mosaic_crs(self.removed, first))
+            if removed is not None:
                 frame = frame[unchanged(repaired(frame), removed, True) < 0]
             yield frame
 
@@ -282,10 +284,10 @@ class VectorLabels(Polygons):
         settings |= {'where': layer.select, 'bbox': layer.bbox}
         if layer.header.driver == UNION:
             file['layer'] = layer.name
-        further = [{'path': path} for path in layer.more]
-        return {'vector_labels': [file | settings]} | (
-            {'further_labels': further} if further else {}
-        )
+        files = {'vector_labels': [file | settings]}
+        if layer.more:
+            files['further_labels'] = [{'path': path} for path in layer.more]
+        return files
 
     def check_exportable(self) -> None:
         check_readable(self.layer)

@@ -4,6 +4,7 @@ import logging
 import re
 import warnings
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -98,7 +99,7 @@ class Layer:
                 yield
         except InputError:
             raise
-        except (*FILE_ERRORS, OSError, zipfile.BadZipFile) as error:
+        except (*FILE_ERRORS, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             way_out = ''
             if re.search('UTF-?8', str(error), re.IGNORECASE):
                 way_out = " Save it as UTF-8, or name a Shapefile's encoding in a .cpg file: 1252."

@@ -1,7 +1,10 @@
 """Tables whose geometry is a column of well-known text."""
 
-import os
+import gzip
 import re
+import zipfile
+from contextlib import ExitStack
+from typing import Any
 
 import pyogrio
 
@@ -23,8 +26,7 @@ def is_table(path: str) -> bool:
 
 def read_header(path: str) -> Header:
     """Describe a table. Its geometry is found by its content, under any heading."""
-    if os.path.isfile(path) and not path.endswith('.gz'):
-        _refuse_nul(path)
+    _refuse_nul(path)
     path = gdal.plain_path(path)
     path = f'{DRIVER}:' * path.lower().endswith('.txt') + '/vsigzip/' * path.endswith('.gz') + path
     first = pyogrio.read_dataframe(path, read_geometry=False, max_features=100, encoding='UTF-8')
@@ -43,8 +45,15 @@ def read_header(path: str) -> Header:
 
 def _refuse_nul(path: str) -> None:
     """GDAL takes a NUL for the end of its row, and would lose the geometry after it."""
-    with open(path, 'rb') as file:
-        if line := next((n for n, row in enumerate(file, 1) if b'\0' in row), None):
+    with ExitStack() as stack:
+        file: Any
+        if inside := re.fullmatch(r'/vsizip/(.+?\.zip)/(.+)', path, re.IGNORECASE):
+            archive = stack.enter_context(zipfile.ZipFile(inside[1]))
+            file = stack.enter_context(archive.open(inside[2]))
+        else:
+            file = stack.enter_context(open(path, 'rb'))
+        rows = stack.enter_context(gzip.open(file)) if path.endswith('.gz') else file
+        if line := next((n for n, row in enumerate(rows, 1) if b'\0' in row), None):
             raise ValueError(f'row {line} has a NUL character. Save it as "CSV UTF-8"')
 
 
