@@ -5,13 +5,14 @@ trainer:
   log_every_n_steps: 10
 model:
   class_path: torchgeo_aio2.CCTSegmentation
-  init_args: {model: dinov2, task: binary}
+  init_args: {model: dinov2, task: binary, freeze_backbone: false, lr: 0.0015}
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:
     images: imagery/
     labels: osm_buildings.gpkg
     unlabelled_images: unlabelled/   # imagery outside `area` counts as unlabelled too
+    sampling: objects
     resolution: auto
     patch_size: auto
     batch_size: auto

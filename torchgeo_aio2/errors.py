@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any, get_args
 
 #: A URL's user and password; its query; and a query after a bare file name, as GDAL quotes one.
 _LOGIN = re.compile(r'(?<=://)[^\s/?\'"<]*@')
@@ -15,7 +16,7 @@ def redacted(text: str) -> str:
 
     def public(match: re.Match[str]) -> str:
         kept = '&'.join(part for part in match[2].split('&') if re.search('{-?[xyz]}', part))
-        return match[1] + f'?{kept}' * bool(kept)
+        return f'{match[1]}?{kept}' if kept else match[1]
 
     return _QUERY.sub(public, _LOGIN.sub('', text)) if '?' in text or '@' in text else text
 
@@ -39,6 +40,18 @@ def _report(others: Callable, kind: type, error: BaseException, traceback: objec
         others(kind, error, traceback)
     else:
         print(f'Error: {cause}', file=sys.stderr)
+
+
+def check_choice(name: str, value: object, choices: Any) -> None:
+    """Refuse a setting that has none of the allowed values.
+
+    Args:
+        name: The setting.
+        value: What was given.
+        choices: The ``Literal`` type of what is allowed.
+    """
+    if value not in get_args(choices):
+        raise InputError(f'{name}={value!r} must be one of {get_args(choices)}.')
 
 
 def listing(items: Iterable[object], limit: int = 20) -> str:

@@ -147,6 +147,11 @@ EDGE_DOUBT = 0.3
 MIN_BATCHES = 10
 #: Random patches often miss a class with a smaller share of pixels, so some are drawn around it.
 RARE_SHARE = 0.02
+#: `sampling: objects` draws this share of the patches around objects.
+OBJECT_SHARE = 0.4
+#: It enlarges this share of all patches, by up to e to this power (4.5). A few labels rarely
+#: include large objects, for which small ones then stand in.
+CLOSE_UP_SHARE, LOG_CLOSE_UP = 0.25, 1.5
 #: `augment: full` scales by up to e to this power, either way: from 0.74 to 1.35.
 LOG_ZOOM = 0.3
 #: Its largest changes of colour, as logarithms of gains and in deviations of a band.

@@ -137,3 +137,36 @@ def test_plot_has_four_panels():
         'Additions',
         'Prediction',
     ]
+
+
+def test_sampling_objects_shows_more_of_them_and_some_close_up():
+    houses = [
+        shapely.box(x, y, x + 12, y + 12) for x in range(40, 600, 64) for y in range(40, 600, 64)
+    ]
+    image = raster('a.tif', picture(houses, (640, 640)))
+
+    def drawn(**settings):
+        data = module(images=image, labels=vector('a.gpkg', houses), length=500, **settings)
+        patches = list(data.train_sampler)
+        shown = [bool((data.train_dataset[patch]['mask'] == 1).any()) for patch in patches]
+        return np.array(shown), np.array(
+            [patch.warp.zoom if patch.warp else 1 for patch in patches]
+        )
+
+    even, usual = drawn()
+    shown, zooms = drawn(sampling='objects')
+    assert shown.mean() > even.mean() + 0.1
+    close = zooms < usual.min() - 0.01
+    assert close.mean() == pytest.approx(0.25, abs=0.05) and 1 / 4.5 < zooms.min() < 1 / 4
+    assert shown[zooms < 0.4].mean() > 0.4
+    assert (drawn(sampling='objects', augment='flips')[1] == 1).all()
+
+
+def test_a_close_up_keeps_its_labels_on_the_image():
+    files = {'images': raster('a.tif', np.mgrid[:SIZE, :SIZE].astype('f4'))}
+    data = module(**files, labels=vector('a.gpkg'), sampling='objects', length=200)
+    samples = [data.train_dataset[patch] for patch in data.train_sampler if patch.warp.zoom < 0.7]
+    assert len(samples) > 20
+    for sample in (sample for sample in samples if sample['mask_valid'].all()):
+        rows, columns = sample['image'].round().long()
+        assert (burnt(MAPPED)[rows, columns] == sample['mask'].numpy()).mean() > 0.99

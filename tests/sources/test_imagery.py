@@ -26,6 +26,8 @@ from tests.making import (
     vector,
     whole,
 )
+from torchgeo_aio2 import InputError
+from torchgeo_aio2.sources import find_scenes
 from torchgeo_aio2.sources.geometry import transformed
 
 IMAGE, MASK = picture(), burnt(MAPPED)
@@ -238,3 +240,11 @@ def test_a_rewritten_file_is_read_anew():
     assert_clean(module(**files))
     raster('image.tif', picture([shapely.box(0, 0, 9, 9)]))
     assert whole(module(**files))['image'][0, 0, 0] > 160
+
+
+def test_a_raster_whose_suffix_ends_like_a_world_file_is_not_skipped():
+    raster('images/a.raw', picture(), driver='ENVI')
+    assert [scene.path.name for scene in find_scenes('images', 'images')] == ['a.raw']
+    Path('images/b.ecw').write_bytes(b'Only some builds of GDAL read these.')
+    with pytest.raises(InputError, match=r'b\.ecw cannot be read'):
+        find_scenes('images', 'images')

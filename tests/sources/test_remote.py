@@ -176,6 +176,26 @@ def test_the_pages_of_a_stac_search_make_one_mosaic(server):
     np.testing.assert_array_equal(whole(data)['image'], picture())
 
 
+@pytest.mark.parametrize('kind', ['stac', 'xyz'])
+def test_a_busy_server_is_asked_again_while_its_imagery_is_sought(server, kind):
+    url, labels = tiles(server, noise(512))
+    if kind == 'stac':
+        asset = {'href': cog(server, noise(512))}
+        (server.folder / 'item').write_text(json.dumps(item(visual=asset)))
+        url = f'{server.url}/item'
+    server.behave(fault=503, every=2)
+    (scene,) = find_scenes(url, 'images', places=lambda: geopandas.read_file(labels).geometry)
+    assert scene.shape == (512, 512)
+
+
+def test_a_server_that_stays_busy_is_not_taken_for_one_with_no_tile(server, monkeypatch):
+    monkeypatch.setattr(remote, 'RETRIES', 0)
+    url, labels = tiles(server, noise(512))
+    server.behave(fault=503)
+    with pytest.raises(InputError, match='Try again later'):
+        module(images=url, labels=labels)
+
+
 def test_json_that_is_no_stac():
     with pytest.raises(InputError, match=r'a\.geojson is no STAC item'):
         find_scenes(vector('a.geojson'), 'images')

@@ -130,6 +130,12 @@ def test_a_nul_does_not_hide_a_row(name):
         taught(name, labels_crs=making.CRS)
 
 
+@pytest.mark.parametrize('name', ['a.csv.gz', 'a.txt.gz'])
+def test_a_compressed_table(name):
+    Path(name).write_bytes(gzip.compress(frame(MAPPED).to_csv().encode()))
+    np.testing.assert_array_equal(taught(name, labels_crs=making.CRS), burnt(MAPPED))
+
+
 def test_a_compressed_table_that_is_cut_short_is_refused():
     whole = gzip.compress(frame(MAPPED).to_csv().encode())
     Path('a.csv.gz').write_bytes(whole[:-20])

@@ -4,7 +4,7 @@ import logging
 import os
 from functools import cached_property, partial
 from hashlib import blake2s
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import torch
 from matplotlib.figure import Figure
@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from torchgeo.datamodules import GeoDataModule
 from torchgeo.datasets.utils import Sample
 
-from ..errors import InputError
+from ..errors import InputError, check_choice
 from ..review.inputs import ExportInputs
 from ..sources import IGNORE, LabelledImagery, Legend, VectorLabels
 from ..sources.resampling import at_resolution, pixel_sides
@@ -30,7 +30,7 @@ from .plot import plot_sample
 from .process import global_seed, world_and_rank
 from .profile import DataProfile
 from .reader import SourceReader
-from .samplers import LatticePatches, RandomPatches
+from .samplers import LatticePatches, RandomPatches, Sampling
 from .scene_sets import SceneSets
 from .split import Split, split
 from .summary import describe
@@ -83,6 +83,7 @@ class SceneDataModule(GeoDataModule):
         batch_size: int | Auto = 16,
         length: int | Auto | None = None,
         augment: Augment = 'full',
+        sampling: Sampling = 'even',
         seed: int | None = None,
         num_workers: int | Auto = 0,
     ) -> None:
@@ -124,6 +125,8 @@ class SceneDataModule(GeoDataModule):
             length: Patches in an epoch, or "auto"; default as many as cover the labelled area once.
             augment: How training patches vary: "full" in angle, scale and colour; "flips+turns",
                 "flips" or "none".
+            sampling: Where training patches are drawn: "even", or "objects" for more of them
+                around objects, and some enlarged. That suits labels that are few but complete.
             seed: Seed of the split and the sampling; default that of seed_everything.
             num_workers: Processes that read patches, or "auto".
         """
@@ -137,8 +140,8 @@ class SceneDataModule(GeoDataModule):
         super().__init__(SceneDataset, **{name: self.sizes[name] for name in LOADING})
         if not 0 <= val_fraction <= 0.5:
             raise InputError(f'val_fraction={val_fraction} must be from 0 to 0.5.')
-        if augment not in get_args(Augment):
-            raise InputError(f'augment={augment!r} must be one of {get_args(Augment)}.')
+        check_choice('augment', augment, Augment)
+        check_choice('sampling', sampling, Sampling)
         if weak_labels and not unlabelled_images:
             raise InputError('weak_labels needs unlabelled_images, the imagery that it names.')
         if val_labels and not val_images:
@@ -149,7 +152,7 @@ class SceneDataModule(GeoDataModule):
         self.predict_images = predict_images
         self.unlabelled_images, self.weak_labels = unlabelled_images, weak_labels
         self.unlabelled: UnlabelledDataset | None = None
-        self.augment = augment
+        self.augment, self.sampling = augment, sampling
         self.seed = global_seed() if seed is None else seed
         rounds = [reviews] if isinstance(reviews, str | os.PathLike) else reviews or []
         self.sources = SourceReader(
@@ -392,6 +395,7 @@ class SceneDataModule(GeoDataModule):
             seed=self.seed,
             augment=self.augment,
             in_runs=imagery.keeps_recent,
+            sampling=self.sampling,
         )
         if self.validation_imagery is not None:
             self.val_dataset, self.val_sampler = self._whole(self.validation_imagery)

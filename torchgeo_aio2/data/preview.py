@@ -45,13 +45,10 @@ def preview(imagery: LabelledImagery, split: Split) -> Figure:
     names = imagery.labels.legend.names[1:]
     handles = [Line2D([], [], color=tuple(colour(c))) for c in range(1, len(names) + 1)]
     if imagery.moved is not imagery.labels:
-        names, handles = (
-            [*names, 'moved onto the imagery'],
-            [*handles, Line2D([], [], color='orange', linestyle='--')],
-        )
-    for text in figure.legend(
-        handles, names, loc='outside lower center', ncols=8, frameon=False
-    ).get_texts():
+        names = [*names, 'moved onto the imagery']
+        handles.append(Line2D([], [], color='orange', linestyle='--'))
+    legend = figure.legend(handles, names, loc='outside lower center', ncols=8, frameon=False)
+    for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
 

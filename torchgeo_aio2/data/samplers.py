@@ -1,17 +1,18 @@
 """Patch samplers: random for training, regular tiles for evaluation."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from torch.utils.data import DistributedSampler
 
 from ..sources import Box, Mosaic
-from ..tuning import LOG_ZOOM, RARE_SHARE
+from ..tuning import CLOSE_UP_SHARE, LOG_CLOSE_UP, LOG_ZOOM, OBJECT_SHARE, RARE_SHARE
 from .augmentation import Augment, Warp
 from .process import world_and_rank
 from .survey import LabelBlock
 
+Sampling = Literal['even', 'objects']
 #: Drawn in runs, patches come in turn from this many regions, this many from each, of this side.
 REGIONS, RUN, REGION = 16, 64, 1024
 
@@ -55,6 +56,7 @@ class RandomPatches(_Sharded):
         seed: int,
         augment: Augment = 'flips+turns',
         in_runs: bool = False,
+        sampling: Sampling = 'even',
     ) -> None:
         """Weight blocks by their labelled pixels, and oversample rare classes.
 
@@ -68,6 +70,7 @@ class RandomPatches(_Sharded):
             augment: The random views; ``flips+turns`` turns only square patches.
             in_runs: Whether to stay in a few regions for a while, so that a cache serves most
                 patches. Each pixel is as likely to be drawn as otherwise.
+            sampling: With ``objects``, many patches are drawn around objects, and some enlarged.
         """
         super().__init__(length, seed)
         self.num_samples = -(-self.num_samples // batch_size) * batch_size
@@ -76,6 +79,7 @@ class RandomPatches(_Sharded):
             blocks = sorted(blocks, key=lambda b: (b.mosaic_index, b.box.y0 // REGION, b.box.x0))
         self.mosaics, self.blocks, self.shape = mosaics, blocks, shape
         self.warps = augment == 'full'
+        self.close_ups = self.warps and sampling == 'objects'
         turns = augment == 'flips+turns' and shape[0] == shape[1]
         self.orientations = 8 if turns else 1 if augment == 'none' else 4
 
@@ -83,6 +87,9 @@ class RandomPatches(_Sharded):
         shares = counts.sum(0) / sum(block.labelled_box.area for block in blocks)
         rare = (shares > 0) & (shares < RARE_SHARE)
         sought = np.where(rare, 0.5 * (1 - shares / RARE_SHARE) / max(1, rare.sum()), 0)
+        if sampling == 'objects':  # Each class but the background gets as many.
+            present = (shares > 0) & (np.arange(len(shares)) > 0)
+            sought = (1 - OBJECT_SHARE) * sought + OBJECT_SHARE * present / max(1, present.sum())
         # Row 0: any labelled area. Row c + 1: a pixel of class c.
         self.kinds = np.concatenate([[1 - sought.sum()], sought])
         weights = np.vstack([counts.sum(1), counts.T])
@@ -99,7 +106,10 @@ class RandomPatches(_Sharded):
             draws[:, 0] = (own + self.region_share * draws[:, 0]) % 1
         for kind, (which, across, down, anchor, turn) in zip(kinds, draws.tolist(), strict=True):
             block = self.blocks[int(np.searchsorted(self.cumulative[kind], which, 'right'))]
+            warp = self._random_warp(rng) if self.warps else None
             if kind:  # The object lands anywhere in the patch.
+                if warp and self.close_ups:  # Those show only the middle of their box.
+                    across, down = (0.5 + (at - 0.5) * 0.7 * warp.zoom for at in (across, down))
                 anchors = block.anchors[kind - 1]
                 x, y = anchors[int(anchor * len(anchors))].tolist()
                 box = Box.at(x - int(across * width), y - int(down * height), self.shape)
@@ -110,12 +120,13 @@ class RandomPatches(_Sharded):
             # A turned patch lacks its corners, so it may overhang to reach those of the imagery.
             slack = min(self.shape) // 4 * self.warps
             box = _on_imagery(self.mosaics[block.mosaic_index], box.grown(-slack), x, y)
-            patch = Patch(block.mosaic_index, box.grown(slack), int(turn * self.orientations))
-            yield patch._replace(warp=_random_warp(rng)) if self.warps else patch
+            orientation = int(turn * self.orientations)
+            yield Patch(block.mosaic_index, box.grown(slack), orientation, warp=warp)
 
-
-def _random_warp(rng: np.random.Generator) -> Warp:
-    return Warp(rng.uniform(0, 2 * np.pi), float(np.exp(rng.uniform(-LOG_ZOOM, LOG_ZOOM))))
+    def _random_warp(self, rng: np.random.Generator) -> Warp:
+        is_close = self.close_ups and rng.random() < CLOSE_UP_SHARE
+        log_zooms = (-LOG_CLOSE_UP, -LOG_ZOOM) if is_close else (-LOG_ZOOM, LOG_ZOOM)
+        return Warp(rng.uniform(0, 2 * np.pi), float(np.exp(rng.uniform(*log_zooms))))
 
 
 def _on_imagery(mosaic: Mosaic, box: Box, x: int, y: int) -> Box:

@@ -23,7 +23,7 @@ def describe(imagery: LabelledImagery, split: Split, validation: LabelledImagery
 
 
 def _count(number: int, noun: str) -> str:
-    return f'{number:,} {noun}' + 's' * (number != 1)
+    return f'1 {noun}' if number == 1 else f'{number:,} {noun}s'
 
 
 def _imagery(imagery: LabelledImagery, split: Split) -> Iterator[str]:

@@ -6,7 +6,6 @@ from hashlib import sha256
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from geopandas import GeoDataFrame
 
 from .. import tuning
 from ..data.process import world_and_rank
-from ..errors import InputError
+from ..errors import InputError, check_choice
 from ..methods.aio2 import CorrectionRule
 from ..sources import Box, LabelledImagery, Mosaic, PolygonIndex, concat_polygons, spool
 from ..sources.geometry import transformed
@@ -45,8 +44,7 @@ class PolygonOptions:
         for name in ('min_area', 'sliver_radius', 'simplify'):
             if ((value := getattr(self, name)) or 0) < 0:
                 raise InputError(f'{name}={value} must not be negative.')
-        if self.outline not in get_args(Outline):
-            raise InputError(f'outline={self.outline!r} must be one of {get_args(Outline)}.')
+        check_choice('outline', self.outline, Outline)
 
 
 @dataclass
@@ -200,7 +198,7 @@ class CandidateExtractor:
             if (areas := seams.whole_above(y)) is not None:
                 waiting.append(drafter.objects(areas, mosaic))
             rows = pd.concat(waiting)
-            rest = [shapely.box(0, y, *mosaic.box[2:])] * (y < mosaic.box.y1)
+            rest = [shapely.box(0, y, *mosaic.box[2:])] if y < mosaic.box.y1 else []
             unknown = shapely.segmentize(np.append(seams.envelopes(), rest), 256)
             unknown = np.append(drafter.in_crs(unknown, mosaic), others)
             done, rows = drafter.settle(rows, mosaic, self.given, np.concatenate(ground), unknown)

@@ -22,7 +22,7 @@ from ..sources import (
 from ..sources.geometry import groups, repaired, transformed
 from ..sources.legend import GIVEN_ID, TRACED
 from ..sources.offsets import MOVE, Offsets
-from ..sources.overlap import alike, covered, overlapping, overlaps
+from ..sources.overlap import alike, covered, overlapping, overlaps, source_column
 from ..sources.polygons import thinned_on
 from ..sources.spool import Spool, in_chunks
 from ..sources.vectors.tables import free_names
@@ -52,9 +52,7 @@ class KnownLabels:
         self.map_rows, self.chunks = 0, Spool()
         for rows in in_chunks(self._rows(inputs, background, offsets)):
             self.chunks.append(rows.set_axis(rows.index + self.chunks.rows))
-        names = ['geometry', CLASS_INDEX, TRACED] + ['source'] * (
-            not inputs.mosaics[0].georeferenced
-        )
+        names = ['geometry', CLASS_INDEX, TRACED, *source_column(inputs.mosaics[0].georeferenced)]
         self.index = PolygonIndex(
             (thinned_on(on_imagery(rows)[names], inputs.mosaics[0]) for rows in self.chunks),
             CLASS_INDEX,
@@ -69,7 +67,7 @@ class KnownLabels:
         self, inputs: ExportInputs, background: int | None, offsets: Sequence[Offsets | None]
     ) -> Iterator[GeoDataFrame]:
         first, accepted, pairs = inputs.mosaics[0], inputs.decided, []
-        columns = ['geometry', CLASS_INDEX, TRACED, *MOVE] + ['source'] * (not first.georeferenced)
+        columns = ['geometry', CLASS_INDEX, TRACED, *MOVE, *source_column(first.georeferenced)]
         if accepted is not None:
             accepted = accepted[accepted['verdict'] == 'accept']
             accepted = accepted.assign(dx_m=0.0, dy_m=0.0, **{TRACED: False})[columns]

@@ -81,36 +81,31 @@ def match_objects(
         for c, own in layers.items():
             slope = gradient(block.scores[c].numpy(), 1.5) * inner
             own += [slope.real, slope.imag]
-            own += [block.scores[-1].numpy() * inner] * (c in window.predictor.instance_classes)
+            if c in window.predictor.instance_classes:
+                own.append(block.scores[-1].numpy() * inner)
     layers = {c: [np.ascontiguousarray(layer) for layer in own] for c, own in layers.items()}
     # Without this, all the points of a wall along the grid would be rounded the same way.
     dither = (np.arange(POINTS) * 0.618 % 1 - 0.5) * (1 + 1j)
     for c, anchor, polygon, points, inward in outlines:
-        xy = (
-            np.floor((points + dither[: len(points)]).view(float)).astype(int).reshape(-1, 2)
-            - box[:2]
-        )
+        xy = np.floor((points + dither[: len(points)]).view(float)).astype(int).reshape(-1, 2)
+        xy -= box[:2]
         seen = inner[xy[:, 1], xy[:, 0]]
         if seen.sum() >= len(seen) / 2:
-            inward, (e, p, o) = inward[seen], tuning.EVIDENCE_WEIGHTS
-            weights = np.array(
-                [
-                    e * (inward**2).real,
-                    e * (inward**2).imag,
-                    p * inward.real,
-                    p * inward.imag,
-                    o * abs(inward),
-                ]
-            )
-            found = match_map(
-                layers[c], xy[seen], list(weights[: len(layers[c])] / len(seen)), reach
-            )
+            weights = _evidence_weights(inward[seen])[: len(layers[c])] / len(seen)
+            found = match_map(layers[c], xy[seen], list(weights), reach)
             if block is None or polygon is None or c not in movable or seen.mean() <= 0.8:
                 yield Match(mosaic, anchor, None, found)
                 continue
             x, y = ((xy[seen][::2] + anchor - box[:2]) / 2).astype(int).T - reach
             inside = sliding_window_view(block.scores[c].numpy(), found.shape)[y, x]
             yield Match(mosaic, anchor, polygon, found, inside.mean(0) > 0.5)
+
+
+def _evidence_weights(inward: np.ndarray) -> np.ndarray:
+    """Weigh each layer of evidence at points with these normals, ``(5, N)``."""
+    edges, slopes, outlines = tuning.EVIDENCE_WEIGHTS
+    doubled, slope = edges * inward**2, slopes * inward
+    return np.array([doubled.real, doubled.imag, slope.real, slope.imag, outlines * abs(inward)])
 
 
 def _outlines(polygon: shapely.Geometry, core: Box) -> Iterator[tuple]:

@@ -29,11 +29,12 @@ COG |= {'num_threads': 'all_cpus'}
 
 def stems(mosaics: Sequence[Mosaic]) -> list[str]:
     """Name each mosaic after its first image."""
-    names = [m.scenes[0].path.stem + '_mosaic' * (len(m.scenes) > 1) for m in mosaics]
+    names = [m.scenes[0].path.stem + ('_mosaic' if len(m.scenes) > 1 else '') for m in mosaics]
     counts = Counter(name.lower() for name in names)
     taken: set[str] = set()
     for n, name in enumerate(names):
-        name += f'_{n + 1}' * (counts[name.lower()] > 1)
+        if counts[name.lower()] > 1:
+            name += f'_{n + 1}'
         names[n] = numbered_name(name, lambda free: free.lower() not in taken)
         taken.add(names[n].lower())
     return names

@@ -89,14 +89,14 @@ class Tracer:
         """
         mask, is_fixed = read
         scores, nodata = _without_specks(block.scores, torch.from_numpy(~block.valid))
-        labels, fixed = (
-            torch.from_numpy(mask).masked_fill(nodata, IGNORE),
-            torch.from_numpy(is_fixed),
-        )
+        labels = torch.from_numpy(mask).masked_fill(nodata, IGNORE)
+        fixed = torch.from_numpy(is_fixed)
         gain = self.rule.threshold + tuning.FAINT_ODDS * (1 - self.rule.threshold)
         gains = torch.tensor([gain if c in self.parted else 1 for c in range(len(scores))])
-        batch = labels[None], scores * gains[None, :, None, None], self.rule, fixed[None]
-        missed = missed_objects(*batch, cut_radius=self.radius)
+        raised = scores * gains[None, :, None, None]
+        missed = missed_objects(
+            labels[None], raised, self.rule, fixed[None], cut_radius=self.radius
+        )
         core = block.core.within(block.box)
         added, pixels = missed.added[0][core].numpy(), np.zeros((3, len(scores)), int)
         probability, given = np.zeros(added.shape, np.float32), torch.zeros_like(nodata)

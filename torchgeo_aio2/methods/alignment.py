@@ -79,9 +79,8 @@ def smooth_field(maps: np.ndarray, places: np.ndarray, side: float) -> np.ndarra
         trust = weights * heights.clip(0)[near] / (1 + errors**4)
         trust /= trust.sum(1, keepdims=True) + 1e-12
         normal = np.einsum('nk,nki,nkj->nij', trust, terms, terms) + np.diag([1e-6, 0.3, 0.3])
-        moves = np.linalg.solve(normal, np.einsum('nk,nki,nkj->nij', trust, terms, peaks[near]))[
-            :, 0
-        ]
+        planes = np.linalg.solve(normal, np.einsum('nk,nki,nkj->nij', trust, terms, peaks[near]))
+        moves = planes[:, 0]
     least = max(tuning.LEAST_MOVE[0], tuning.LEAST_MOVE[1] * side)
     field[known] = moves * (np.linalg.norm(moves, axis=1, keepdims=True) > least)
     return field

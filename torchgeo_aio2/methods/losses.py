@@ -1,13 +1,13 @@
 """Segmentation losses with ignored pixels, soft targets and pixel weights."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from ..errors import InputError
+from ..errors import check_choice
 
 LossName = Literal['ce+dice', 'ce', 'bce', 'dice', 'jaccard', 'focal']
 EPSILON = 1e-7
@@ -60,8 +60,7 @@ class SegmentationLoss(nn.Module):
             class_weights: A weight for each class in the cross-entropy and focal terms.
         """
         super().__init__()
-        if name not in get_args(LossName):
-            raise InputError(f'loss={name!r} must be one of {get_args(LossName)}.')
+        check_choice('loss', name, LossName)
         self.terms = name.split('+')
         self.ignore_index = ignore_index
         weights = None if class_weights is None else torch.as_tensor(class_weights).float()

@@ -38,7 +38,7 @@ def write_mosaics(mosaics: Sequence[Mosaic], folder: Path, home: Path, stem: str
         families.setdefault((mosaic.coordinate_space, *directions), []).append(mosaic)
     layers = []
     for number, family in enumerate(families.values(), 1):
-        name = f'{stem}.imagery{f"-{number}" * (number > 1)}.vrt'
+        name = f'{stem}.imagery-{number}.vrt' if number > 1 else f'{stem}.imagery.vrt'
         shown = 3 if family[0].count > 2 else 1
         (folder / name).write_text(_vrt(family, shown, home), encoding='utf-8')
         layers.append(Imagery(name, family[0].crs, _ranges(family, shown)))

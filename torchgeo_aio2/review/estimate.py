@@ -24,9 +24,8 @@ def review_sample(additions: pd.DataFrame) -> np.ndarray:
     for rows in additions.groupby('class_id').indices.values():
         if len(rows) > 2 * least:  # Fewer are soon reviewed whole.
             count = min(most, max(least, len(rows) // 3))
-            marks[
-                rows[((np.arange(count) + rng.random(count)) * len(rows) / count).astype(int)]
-            ] = True
+            ranks = (np.arange(count) + rng.random(count)) * len(rows) / count
+            marks[rows[ranks.astype(int)]] = True
     return marks
 
 

@@ -93,7 +93,7 @@ def findings(
     """
     each = estimates(run, additions)
     for name, own in each.items():
-        of = f' ({name})' * (len(each) > 1)
+        of = f' ({name})' if len(each) > 1 else ''
         yield f'Found{of}', ' '.join(_found(own))
         if own.additions or own.missing:
             yield f'Likely missed{of}', ' '.join(_missed(own, name, run))

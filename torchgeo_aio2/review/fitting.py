@@ -9,7 +9,7 @@ from geopandas import GeoDataFrame
 
 from ..sources.geometry import groups, polygonal, repaired
 from ..sources.offsets import MOVE, Offsets, anchors_of, translated
-from ..sources.overlap import near_pairs, overlaps, unchanged
+from ..sources.overlap import near_pairs, overlaps, source_column, unchanged
 from ..sources.vectors.layer import Layer
 from .geopackage import read_table
 from .rounds import Round
@@ -45,7 +45,7 @@ class MapOffsets:
         moved = {'where': 'dx_m != 0 OR dy_m != 0', 'max_features': 1, 'columns': MOVE}
         if named.run['format_version'] < 2 or read_table(named.path, 'labels', **moved).empty:
             return None
-        columns = ['source'] * (not named.georeferenced)
+        columns = source_column(named.georeferenced)
         given = read_table(named.path, 'labels', columns=[*MOVE, 'origin', *columns])
         given = repaired(given[given['origin'] == 'given'])
         labels = repaired(on_imagery(given))

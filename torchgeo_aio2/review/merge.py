@@ -16,7 +16,7 @@ from ..files import refuse_existing
 from ..sources.geometry import in_crs
 from ..sources.legend import key
 from ..sources.offsets import MOVE
-from ..sources.overlap import alike, covered, overlaps
+from ..sources.overlap import alike, covered, overlaps, source_column
 from ..sources.vectors.copying import copy_layer, driver_for, write_added
 from ..sources.vectors.layer import Layer
 from ..sources.vectors.origins import ORIGINS, origin_field, withdrawn
@@ -78,7 +78,7 @@ def merge(
     origin, counts = origin_field(layer)
     columns = [name for name in (class_field, origin, UID) if name in layer.header.fields]
     outlines = pd.concat([decided.geometry, fitted.geometry[fitted['origin'] == 'pending']])
-    near = layer.outlines(outlines, columns + ['source'] * (not named.georeferenced))
+    near = layer.outlines(outlines, columns + source_column(named.georeferenced))
     near = near.drop(gone.index, errors='ignore')
     rejected = withdrawn(near, origin, decided, named.georeferenced)
     removed, near = near[rejected], near[~rejected]
@@ -109,10 +109,8 @@ def merge(
         values = field_values(new, values, tags or {}, layer, origin)
         moves = offsets.moves() if offsets and move_labels and not only_new else {}
         wrap = bool(new.crs and new.crs.is_geographic) and not layer.extent[2] > 180
-        added, left_out = (
-            in_crs(new.geometry, layer.crs_in_use, wrap),
-            [*removed.index, *gone.index],
-        )
+        added = in_crs(new.geometry, layer.crs_in_use, wrap)
+        left_out = [*removed.index, *gone.index]
         changes = Changes(left_out, added, values, origin, moves)
         (write_added if only_new else copy_layer)(layer, output, changes)
         report['moved onto the imagery'] = len(moves.keys() - set(left_out))
@@ -149,14 +147,21 @@ def _map_of(named: Round, moved: str | None) -> Layer:
                 f'--labels is for vector labels, but {named.path} was made from masks.'
             )
         rows = named.run['inputs'].get('map_rows')
-        where = "origin = 'given'" + f' AND fid <= {rows}' * (rows is not None)
+        where = "origin = 'given'" if rows is None else f"origin = 'given' AND fid <= {rows}"
         return Layer(str(named.path), 'review file', 'labels', needs_crs=False, where=where)
     files = [source, *named.run['inputs'].get('further_labels', ())]
     path, *more = [moved] if moved else (_present(named, file) for file in files)
     log.info(f'Merging into {listing([path, *more])}')
-    options = source['layer'], source['crs'], source.get('line_width')
-    select, bbox = source.get('where'), source.get('bbox') and tuple(source['bbox'])
-    return Layer(path, '--labels', *options, more=tuple(more), select=select, bbox=bbox)
+    return Layer(
+        path,
+        '--labels',
+        name=source['layer'],
+        crs=source['crs'],
+        line_width=source.get('line_width'),
+        select=source.get('where'),
+        more=tuple(more),
+        bbox=source.get('bbox') and tuple(source['bbox']),
+    )
 
 
 def _present(named: Round, source: dict[str, Any]) -> str:

@@ -68,10 +68,8 @@ def write_osm(
                 SubElement(element, 'member', type='way', ref=way(points).attrib['id'], role=role)
             own = {**own, 'type': 'multipolygon'}
         if not accepted:
-            own = {
-                **own,
-                'fixme': '; '.join(filter(None, [UNREVIEWED, own.get('fixme')]))[:MAX_TEXT],
-            }
+            notes = '; '.join(filter(None, [UNREVIEWED, own.get('fixme')]))
+            own = {**own, 'fixme': notes[:MAX_TEXT]}
         for name, value in own.items():
             SubElement(element, 'tag', k=name, v=value)
 

@@ -121,7 +121,7 @@ def write_project(
         'geopackage': geopackage,
         'crs': mosaic.crs,
         'extent': extent,
-        'layers': ('sample',) * has_sample + LAYERS,
+        'layers': ('sample', *LAYERS) if has_sample else LAYERS,
     }
     text = render('project.qgs', title=path.stem, groups=groups, **values)
     path.write_text(text, encoding='utf-8')

@@ -36,10 +36,8 @@ class Box(NamedTuple):
     @classmethod
     def around(cls, bounds: Sequence[float]) -> 'Box':
         """Make the smallest box that holds ``(x0, y0, x1, y1)``, up to rounding errors."""
-        low, high = (
-            (math.floor(v + 1e-4) for v in bounds[:2]),
-            (math.ceil(v - 1e-4) for v in bounds[2:]),
-        )
+        low = (math.floor(v + 1e-4) for v in bounds[:2])
+        high = (math.ceil(v - 1e-4) for v in bounds[2:])
         return cls(*low, *high)
 
     @property

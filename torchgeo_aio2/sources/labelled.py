@@ -255,10 +255,8 @@ class LabelledImagery:
             part = cell if self._fetched is None else self._fetched.get((index, cell))
             if part == cell:
                 return mosaic.read(cell)
-            image, valid = (
-                np.zeros((mosaic.count, *cell.shape), mosaic.dtype),
-                np.zeros(cell.shape, bool),
-            )
+            image = np.zeros((mosaic.count, *cell.shape), mosaic.dtype)
+            valid = np.zeros(cell.shape, bool)
             if part:
                 image[part.within(cell)], valid[part.within(cell)] = mosaic.read(part)
             return image, valid

@@ -207,7 +207,8 @@ def mask_legend(found: Mapping[int, object], classes: Classes | None) -> Legend:
         if all(isinstance(key(value), int) for value in classes):
             classes = {value: n for n, value in enumerate(classes)}
         else:
-            names = ['background'] * (len(classes) == 1) + [name_of(name) for name in classes]
+            names = [name_of(name) for name in classes]
+            names = ['background', *names] if len(names) == 1 else names
             classes = None
     if classes is not None:
         legend = Legend.of(classes)
@@ -238,5 +239,5 @@ def _needs_classes(found: Mapping[int, object], unknown: Collection[int]) -> Inp
     return InputError(
         f'The masks hold [{listing(shown(found))}], and the class of [{listing(shown(unknown))}] '
         f'is not known (see {found[min(unknown)]}). Set `classes` to a map such as '
-        f'{{{example}}}; {IGNORE} ignores a value.' + nodata * (NODATA in found)
+        f'{{{example}}}; {IGNORE} ignores a value.' + (nodata if NODATA in found else '')
     )

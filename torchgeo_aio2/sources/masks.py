@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 from affine import Affine
 from geopandas import GeoDataFrame
+from rasterio import DatasetReader
 from rasterio.warp import reproject, transform
 
 from ..errors import InputError, listing
@@ -35,6 +36,10 @@ UNCOVERED = np.iinfo(np.int32).min
 DISAGREEMENT, LEAST_DIFFERENCE = 0.1, 16
 #: The objects' size is taken from at most this many squares of the masks.
 SIZE_SQUARES = 16
+
+
+def _is_jpeg(raster: DatasetReader) -> bool:
+    return raster.driver == 'JPEG' or raster.profile.get('compress') == 'jpeg'
 
 
 class MaskLabels(LabelSource):
@@ -168,12 +173,10 @@ class MaskLabels(LabelSource):
 
     def _refuse_lossy(self) -> None:
         listed = isinstance(self.classes, Mapping) and self.found.keys() <= {*self.keep, NODATA}
-        for path in (
-            dict.fromkeys(self.found.values()) if len(self.found) > 2 and not listed else ()
-        ):
-            if read_raster(
-                path, lambda r: r.driver == 'JPEG' or r.profile.get('compress') == 'jpeg'
-            ):
+        if len(self.found) <= 2 or listed:
+            return
+        for path in dict.fromkeys(self.found.values()):
+            if read_raster(path, _is_jpeg):
                 raise InputError(
                     f'{self.argument}: {path} is a JPEG, whose lossy compression has blurred its '
                     'classes. Save masks as PNG. For black and white ones: '

@@ -175,9 +175,9 @@ def describe(moves: np.ndarray, in_metres: bool, alone: int = 0) -> str:
     if not lengths.any():
         return 'No offset between the labels and the imagery was found.'
     east, north = np.median(moves[lengths > 0], 0)
+    singly = f'; {alone:,} on their own' if alone else ''
     return (
         f'{np.count_nonzero(lengths):,} of {len(lengths):,} labels move onto the imagery, by '
-        f'a median of '
-        f'{np.median(lengths[lengths > 0]):.2f} {unit} ({east:+.2f} east, {north:+.2f} north) and '
-        f'at most {lengths.max():.2f} {unit}' + f'; {alone:,} on their own' * bool(alone) + '.'
+        f'a median of {np.median(lengths[lengths > 0]):.2f} {unit} ({east:+.2f} east, '
+        f'{north:+.2f} north) and at most {lengths.max():.2f} {unit}{singly}.'
     )

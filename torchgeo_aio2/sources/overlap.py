@@ -13,6 +13,11 @@ from ..files import shared_tail
 from ..tuning import SAME_OBJECT
 
 
+def source_column(georeferenced: bool) -> list[str]:
+    """Name the further column that places a polygon: in pixel space, that of its image."""
+    return [] if georeferenced else ['source']
+
+
 def overlapping(a: GeoDataFrame, b: GeoDataFrame, georeferenced: bool) -> np.ndarray:
     """Find the pairs of polygons that intersect.
 

@@ -96,11 +96,11 @@ class PolygonIndex:
             values: The value of each polygon, one for all, or the name of a column.
         """
         self._store, parts = PolygonStore(), []
+        columns = [TRACED, 'source', values] if isinstance(values, str) else [TRACED, 'source']
         for frame in [frames] if isinstance(frames, GeoDataFrame) else frames:
             self._store.add(frame.geometry.to_numpy())
             self.crs = frame.crs
-            names = [name for name in (TRACED, 'source') if name in frame]
-            parts.append(pd.DataFrame(frame[names + [values] * isinstance(values, str)]))
+            parts.append(pd.DataFrame(frame[[name for name in columns if name in frame]]))
         self._store.close()
         table = pd.concat(parts)
         own = table[values] if isinstance(values, str) else values

@@ -63,7 +63,8 @@ def get(url: str) -> requests.Response:
     """Request a URL, again if the server is busy or stalls; the body is read on demand."""
     retry = Retry(RETRIES + 2, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503, 504))
     session = requests.Session()
-    session.mount('http', HTTPAdapter(max_retries=retry))
+    for scheme in ('http://', 'https://'):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
     try:
         return session.get(url, timeout=PATIENCE, stream=True)
     except requests.RequestException as error:

@@ -86,7 +86,8 @@ class Band(NamedTuple):
 def common_type(bands: Sequence[Band]) -> np.dtype:
     """Return a type that holds the values of all bands, once they are scaled."""
     scaled = any((band.scale, band.offset) != (1, 0) for band in bands)
-    return np.result_type(*{band.dtype for band in bands}, *['float32'] * scaled)
+    stored = np.result_type(*{band.dtype for band in bands})
+    return np.result_type(stored, 'float32') if scaled else stored
 
 
 @dataclass(frozen=True)
@@ -140,10 +141,8 @@ class Scene(ImageSource):
             window = Window(window.col_off + x, window.row_off + y, window.width, window.height)
         stack, valid = [], np.ones((window.height, window.width), bool)
         for (location, _, grid), own in groupby(self.bands, lambda band: band[:3]):
-            numbers, read = (
-                tuple(b.number for b in own),
-                partial(self._warped, grid) if grid else self._stored,
-            )
+            numbers = tuple(band.number for band in own)
+            read = partial(self._warped, grid) if grid else self._stored
             pixels, present = read_raster(location, lambda r: read(r, numbers, window))  # noqa: B023
             if self.nodata is None and pixels.dtype.kind != 'u':
                 without_voids(pixels, present, location)

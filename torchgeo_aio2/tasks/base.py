@@ -271,9 +271,9 @@ class BaseSegmentation(SemanticSegmentation):
         changes = checks.changed_arguments(self.hparams, arguments)
         profile = DataProfile.from_state_dict(facts)
         self.data.follow(profile, self.stage)
-        data = self.data_profile = (
-            self.data.profile(self.stage) if self.stage else self.data_profile
-        )
+        if self.stage:
+            self.data_profile = self.data.profile(self.stage)
+        data = self.data_profile
         # A Trainer in Python reveals its checkpoint only after the data has built a network.
         if not self.is_built or self._outputs_for(profile) != self.channels:
             self.weights = False
@@ -283,7 +283,7 @@ class BaseSegmentation(SemanticSegmentation):
         if self.stage:
             self._prepare()
         differs = profile.fingerprint != data.fingerprint if profile.fingerprint else data.reviewed
-        return changes + [DATA] * (self.stage == 'fit' and differs)
+        return [*changes, DATA] if self.stage == 'fit' and differs else changes
 
     def _outputs_for(self, profile: DataProfile) -> dict[str, int]:
         self.profile = profile

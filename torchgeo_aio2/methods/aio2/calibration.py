@@ -36,13 +36,11 @@ class Calibration(nn.Module):
         labels = labels[:, ::2, ::2]
         counted = (labels < scores.shape[1]).float().flatten()
         for c in classes:
-            needed = (
-                (scores[:, c, ::2, ::2].logit() / -RAISE_STEP).nan_to_num(RAISE_STEPS + 1).ceil()
-            )
+            steps = scores[:, c, ::2, ::2].logit() / -RAISE_STEP
+            needed = steps.nan_to_num(RAISE_STEPS + 1).ceil()
             cells = needed.clamp(0, RAISE_STEPS + 1).long() + (labels == c) * (RAISE_STEPS + 2)
-            self.counts[c].mul_(CALIBRATION_MEMORY).view(-1).scatter_add_(
-                0, cells.flatten(), counted
-            )
+            self.counts[c].mul_(CALIBRATION_MEMORY)
+            self.counts[c].view(-1).scatter_add_(0, cells.flatten(), counted)
         raised = scores * self.log_odds.exp()[:, None, None]
         return raised / raised.sum(1, keepdim=True)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import Literal, get_args
+from typing import Literal
 
-from ...errors import InputError
+from ...errors import InputError, check_choice
 from ..arrays import Array
 
 Conflict = Literal['priority_order', 'teacher_confidence']
@@ -54,11 +54,7 @@ class CorrectionRule:
             )
         if not 0 < self.threshold < 1:
             raise InputError(f'o2c_threshold={self.threshold} must be between 0 and 1.')
-        if self.conflict_resolution not in get_args(Conflict):
-            raise InputError(
-                f'conflict_resolution={self.conflict_resolution!r} must be one of '
-                f'{get_args(Conflict)}.'
-            )
+        check_choice('conflict_resolution', self.conflict_resolution, Conflict)
 
     @property
     def replaceable(self) -> Sequence[int]:

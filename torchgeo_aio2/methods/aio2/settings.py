@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ...errors import InputError
+from ...errors import InputError, check_choice
 from .o2c import check_filter_size
 from .rule import Conflict, CorrectionRule
 from .targets import Boundary, PseudoLabelTargets
@@ -51,8 +51,7 @@ class Settings:
             'predict_with': Network,
         }
         for name, kind in choices.items():
-            if getattr(self, name) not in get_args(kind):
-                raise InputError(f'{name}={getattr(self, name)!r} must be one of {get_args(kind)}.')
+            check_choice(name, getattr(self, name), kind)
         is_epoch = type(self.trigger) is int and self.trigger >= 0
         if not is_epoch and self.trigger not in get_args(Trigger):
             raise InputError(

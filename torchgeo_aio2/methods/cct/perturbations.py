@@ -72,18 +72,13 @@ def guided_cutout(z: Tensor, objects: Tensor, decoders: AuxiliaryDecoders) -> Pe
     (batch, height, width), device = objects.shape, z.device
     places = torch.cartesian_prod(*(torch.arange(n, device=device) for n in objects.shape))
     owner = ids.reshape(-1, 1).long().expand(-1, 3)
-    low, high = (
-        places.new_zeros(count + 1, 3).scatter_reduce_(0, owner, places, how, include_self=False)[
-            1:
-        ]
-        for how in ('amin', 'amax')
-    )
+    empty = places.new_zeros(count + 1, 3)
+    low = empty.scatter_reduce(0, owner, places, 'amin', include_self=False)[1:]
+    high = empty.scatter_reduce(0, owner, places, 'amax', include_self=False)[1:]
     sides = (high - low + 1)[:, 1:]
     size = (0.4 * sides).round().long().clamp_min(1)
-    start = (
-        low[:, 1:]
-        + (torch.rand(decoders.count, count, 2, device=device) * (sides - size + 1)).long()
-    )
+    shares = torch.rand(decoders.count, count, 2, device=device)
+    start = low[:, 1:] + (shares * (sides - size + 1)).long()
     # Signs at a box's corners, summed along both axes, fill the box.
     corners = places.new_zeros(decoders.count, batch, height + 1, width + 1)
     decoder = torch.arange(decoders.count, device=device)[:, None]

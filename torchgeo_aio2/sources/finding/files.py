@@ -17,7 +17,8 @@ from ..opening import with_sidecars
 
 #: GDAL opens some of these sidecars, tables and documents, but none of them is a scene.
 SKIPPED = re.compile(
-    r'.*\.(ovr|msk|aux|rrd|hdr|xml|prj|wld|[a-z]{2}w|json|csv|txt|md|rst|pdf|html|km[lz])'
+    r'.*\.(ovr|msk|aux|rrd|hdr|xml|prj|wld|json|csv|txt|md|rst|pdf|html|km[lz])'
+    r'|.*\.(tf|jg|pg|gf|bp|bl)w'  # World files; .ecw and .raw are rasters.
     r'|corrections.*\.imagery(-\d+)?\.vrt|MSK_.*',
     re.IGNORECASE,
 )

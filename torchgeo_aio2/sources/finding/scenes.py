@@ -167,8 +167,18 @@ def _scene(stack: Stack, crs: CRS | None, alpha_is_data: bool, nodata: Nodata) -
     if not bands:
         raise InputError(f'{stack[0].name} has only an alpha band.')
     described = len(stack) > 1 or any(band.description for band in stack[0].bands)
-    image = stack[0].name, common_type(bands), tuple(names), tuple(bands)
-    return Scene(place.crs, place.transform, place.shape, *image, described, alpha_is_data, nodata)
+    return Scene(
+        place.crs,
+        place.transform,
+        place.shape,
+        name=stack[0].name,
+        dtype=common_type(bands),
+        band_names=tuple(names),
+        bands=tuple(bands),
+        described=described,
+        alpha_is_data=alpha_is_data,
+        nodata=nodata,
+    )
 
 
 def _pixel_area(place: Georeference, first: Georeference) -> float:

@@ -47,7 +47,7 @@ def stack_bands(headers: Sequence[RasterHeader], argument: str) -> list[Stack]:
     others = [header for header in headers if header.location not in used]
     spare = [h for h in others if any(_same_place(h, o) for o in products.get(_product(h), ()))]
     if stacks:
-        left = f' Not used: {listing((h.path.name for h in spare), 8)}.' * bool(spare)
+        left = f' Not used: {listing((h.path.name for h in spare), 8)}.' if spare else ''
         names = listing(header.path.name for header in stacks[0])
         log.info(f'{argument}: files such as {names} are the bands of one scene.{left}')
     used |= {header.location for header in spare}

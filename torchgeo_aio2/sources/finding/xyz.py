@@ -102,10 +102,19 @@ def tile_scene(template: str, argument: str, places: GeoSeries | None) -> TileSc
         )
     zoom, side = next(iter(sides.items()))
     log.info(f'{argument}: the server has tiles up to zoom {zoom}.')
-    bands = tuple(Band('', 'uint8', None, number) for number in (1, 2, 3))
-    image = redacted(template), np.dtype('u1'), ('red', 'green', 'blue'), bands
-    own = {'template': template, 'extent': tuple(extent), 'zooms': tuple(sides), 'side': side}
-    scene = TileScene(parsed_crs(WEB_MERCATOR), Affine.identity(), (0, 0), *image, **own)  # type: ignore[arg-type]
+    scene = TileScene(
+        parsed_crs(WEB_MERCATOR),
+        Affine.identity(),
+        (0, 0),
+        name=redacted(template),
+        dtype=np.dtype('u1'),
+        band_names=('red', 'green', 'blue'),
+        bands=tuple(Band('', 'uint8', None, number) for number in (1, 2, 3)),
+        template=template,
+        extent=tuple(extent),
+        zooms=tuple(sides),
+        side=side,
+    )
     return scene.at_zoom(zoom)
 
 

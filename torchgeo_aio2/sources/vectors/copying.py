@@ -120,9 +120,8 @@ def _moved(
     table: pa.Table, keys: np.ndarray, geometry: str, changes: Changes, crs: CRS | None
 ) -> pa.Table:
     shapes = changes.moved(keys, table[geometry].to_pylist(), crs)
-    for name, values in (
-        geoparquet.covering_values(table.schema, shapes) | {geometry: shapes}
-    ).items():
+    columns = geoparquet.covering_values(table.schema, shapes) | {geometry: shapes}
+    for name, values in columns.items():
         field = table.schema.field(name)
         table = table.set_column(
             table.column_names.index(name), field, [pa.array(values, field.type)]

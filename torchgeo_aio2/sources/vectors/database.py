@@ -139,9 +139,8 @@ def _move(
             ((b[:3] + bytes([b[3] & ~14]) + b[4:8] + moved[fid], fid) for fid, b in blobs.items()),
         )
     index = f'rtree_{header.name}_{geometry}'
-    if database.execute(
-        'SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE', [index]
-    ).fetchone():
+    query = 'SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE'
+    if database.execute(query, [index]).fetchone():
         database.executemany(
             f'UPDATE {_quoted(index)} SET minx = ?, miny = ?, maxx = ?, maxy = ? WHERE id = ?',
             ((*box, fid) for fid, box in zip(moved, boxes, strict=True)),

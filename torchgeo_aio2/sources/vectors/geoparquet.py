@@ -89,7 +89,9 @@ def read_batches(header: Header, columns: Sequence[str] | None, geometry: bool) 
     """
     with pq.ParquetFile(header.path, buffer_size=1 << 20, pre_buffer=False) as file:
         stored = file.schema_arrow
-        wanted = [*(header.fields if columns is None else columns), *[header.geometry] * geometry]
+        wanted = list(header.fields if columns is None else columns)
+        if geometry:
+            wanted.append(header.geometry)
         names = [name for name in stored.names if name in wanted]
         encoding, metadata = _primary(stored)['encoding'], _with_stored_index(stored).metadata
         start = 0

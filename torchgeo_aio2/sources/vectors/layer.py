@@ -329,7 +329,7 @@ class Layer:
             counts: What is repaired or skipped is counted in this.
         """
         if counts is not None:
-            away = 'away from the imagery' + ' or left out by `where`' * bool(self.select)
+            away = 'away from the imagery' + (' or left out by `where`' if self.select else '')
             counts[away] = self.header.count
             with self.reading():
                 counts['not of the type Feature, skipped'] = sum(

@@ -63,9 +63,9 @@ class Union:
         if not member.header.extent:
             return None
         box = shapely.box(*member.header.extent)
-        return (
-            box if member.crs == self.crs else GeoSeries([box], crs=member.crs).to_crs(self.crs)[0]
-        )
+        if member.crs == self.crs:
+            return box
+        return GeoSeries([box], crs=member.crs).to_crs(self.crs)[0]
 
     def batches(
         self, columns: Sequence[str] | None, geometry: bool, bbox: tuple[float, ...] | None
@@ -78,7 +78,7 @@ class Union:
             bbox: Files that lie outside it are left out.
         """
         fields = [(n, kind) for n, kind in self.types.items() if columns is None or n in columns]
-        schema = pa.schema(fields + [(self.header.geometry, pa.binary())] * geometry)
+        schema = pa.schema([*fields, (self.header.geometry, pa.binary())] if geometry else fields)
         yield np.arange(0), schema.empty_table()
         for number, member in enumerate(self.members):
             extent, own = self._extent(member), [n for n, _ in fields if n in member.header.fields]
@@ -93,7 +93,10 @@ class Union:
                 if geometry and member.crs != self.crs:
                     moved = GeoSeries.from_wkb(shapes.to_numpy(), crs=member.crs).to_crs(self.crs)
                     shapes = pa.array(moved.to_wkb(flavor='iso'), pa.binary())
-                yield keys + number * KEYS_A_FILE, pa.table(cells + [shapes] * geometry, schema)
+                yield (
+                    keys + number * KEYS_A_FILE,
+                    pa.table([*cells, shapes] if geometry else cells, schema),
+                )
 
 
 def _common(types: set[pa.DataType]) -> pa.DataType:

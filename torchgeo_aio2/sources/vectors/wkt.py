@@ -28,7 +28,10 @@ def read_header(path: str) -> Header:
     """Describe a table. Its geometry is found by its content, under any heading."""
     _refuse_nul(path)
     path = gdal.plain_path(path)
-    path = f'{DRIVER}:' * path.lower().endswith('.txt') + '/vsigzip/' * path.endswith('.gz') + path
+    if path.endswith('.gz'):
+        path = f'/vsigzip/{path}'
+    if path.lower().removesuffix('.gz').endswith('.txt'):
+        path = f'{DRIVER}:{path}'
     first = pyogrio.read_dataframe(path, read_geometry=False, max_features=100, encoding='UTF-8')
     columns = [name for name in first if first[name].astype(str).str.match(_WKT).any()]
     if not columns:
