@@ -5,7 +5,12 @@ trainer:
   log_every_n_steps: 10
 model:
   class_path: torchgeo_aio2.CCTSegmentation
-  init_args: {model: dinov2, task: binary, freeze_backbone: false, lr: 0.0015}
+  init_args:
+    model: compact
+    task: binary
+    freeze_backbone: false
+    lr: 0.0015
+    consistency_weight: 1
 data:
   class_path: torchgeo_aio2.SceneDataModule
   init_args:

@@ -31,8 +31,8 @@ METHODS = {
     'sam': NEVER,
     'cct': (),
     'without cct': SUPERVISED,
-    'compact, cct': ('--model.model=compact',),
-    'compact, without cct': (*SUPERVISED, '--model.model=compact'),
+    'dinov2, cct': ('--model.model=dinov2',),
+    'dinov2, without cct': (*SUPERVISED, '--model.model=dinov2'),
 }
 
 

@@ -28,9 +28,10 @@ from tests.making import (
 from tests.tasks.test_aio2 import MODELS, assert_same_weights, logged
 from tests.tasks.test_stock import landcover_ai
 from torchgeo_aio2 import AIO2Segmentation, CCTSegmentation, MultiDomainCCTSegmentation, Predictor
-from torchgeo_aio2.methods.cct.features import encoder_parameters, with_features
+from torchgeo_aio2.methods.cct.features import encoder_parameters, on_both, with_features
 from torchgeo_aio2.methods.losses import probabilities
 from torchgeo_aio2.models.checkpoints import task_arguments
+from torchgeo_aio2.models.compact import CompactUNet
 
 CCT = 'torchgeo_aio2.CCTSegmentation'
 AWAY = PLACE @ Affine.translation(900, 0)
@@ -92,6 +93,30 @@ def test_the_rate_falls_to_zero_unless_patience_is_given():
         torchgeo('fit', *config(with_unlabelled(), model, task=CCT))
         rates.append(saved()['optimizer_states'][0]['param_groups'][0]['lr'])
     assert rates == [0, 0.001]
+
+
+class Counted(CCTSegmentation):
+    sizes: list
+
+    def on_train_start(self):
+        super().on_train_start()
+        self.model.register_forward_pre_hook(lambda _, x: Counted.sizes.append(len(x[0])))
+
+
+def test_batch_norm_learns_under_the_statistics_that_it_keeps():
+    """In passes of their own, unlabelled patches would shift those that predictions use."""
+    Counted.sizes = []
+    data = with_unlabelled() | {'length': 8, 'batch_size': 4, 'val_fraction': 0}
+    torchgeo('fit', *config(data, None, {'max_epochs': 1}, task=f'{__name__}.Counted'))
+    assert Counted.sizes == [8, 8]
+
+
+@pytest.mark.parametrize('side', [32, 48])
+def test_each_stream_gets_its_own_output(side):
+    network = CompactUNet(3, 1, False, False).eval()
+    labelled, unlabelled = torch.randn(2, 3, 32, 32), torch.randn(3, 3, side, side)
+    apart = network(labelled), *with_features(network, network.feature_hook, unlabelled)
+    torch.testing.assert_close(on_both(network, network.feature_hook, labelled, unlabelled), apart)
 
 
 def test_nodata_takes_no_part():

@@ -30,7 +30,7 @@ from ..methods.cct.unlabelled import CCTSettings
 from ..methods.instances import outline_loss
 from ..methods.losses import probabilities
 from ..models.checkpoints import KEY, own_state
-from ..models.networks import CLASSES, OUTLINE, instance_classes, is_compact, split_outputs
+from ..models.networks import CLASSES, OUTLINE, instance_classes, is_compact
 from .base import BaseSegmentation
 from .batches import streams
 from .checks import check_finite
@@ -236,15 +236,14 @@ class AIO2Segmentation(BaseSegmentation):
         """Teach the student the given labels and, after the trigger, the objects that they miss."""
         batch, unlabelled = streams(batch)
         labels = self.given_labels(batch)
-        x = self.inputs(self.data.student_view(batch))
-        outputs = split_outputs(self.model(x), self.channels)
+        outputs, unsupervised = self.run_student(batch, unlabelled)
         logits, target, weight = outputs[CLASSES], labels, None
         if self.o2c_active:
             target, weight = self.correct(self.inputs(batch), logits, labels, batch)
         elif self._scarcity and self.settings.trigger == 'plateau':
             scores, fixed = probabilities(logits.detach()), batch.get('mask_fixed')
             target = warmup_target(labels, scores, self.rule, fixed, self._scarcity)
-        loss = self.total_loss(logits, labels, target, weight, unlabelled)
+        loss = self.supervised_loss(logits, labels, target, weight) + unsupervised
         if classes := self.instance_classes:
             loss = loss + outline_loss(outputs[OUTLINE], labels, batch.get('mask_ids'), classes)
         self.log_training(loss, logits, labels)

@@ -19,7 +19,7 @@ from ..data.adapters import Data, adapt, request_samples
 from ..data.auto import log_choices
 from ..data.profile import DataProfile
 from ..errors import InputError
-from ..methods.cct.features import with_features
+from ..methods.cct.features import on_both
 from ..methods.cct.unlabelled import CCTSettings, UnlabelledLoss
 from ..methods.losses import LossName, SegmentationLoss, probabilities
 from ..models.checkpoints import DATA, NETWORK, SIZES, class_table, save_for_torchgeo
@@ -382,30 +382,46 @@ class BaseSegmentation(SemanticSegmentation):
 
     # The steps.
 
-    def total_loss(
-        self, logits: Tensor, labels: Tensor, target: Tensor, weight: Tensor | None, unlabelled: Any
+    def run_student(
+        self, batch: Sample, unlabelled: Sample | None
+    ) -> tuple[dict[str, Tensor], Tensor | float]:
+        """Return the student's outputs for a labelled batch, and its loss on an unlabelled one.
+
+        Args:
+            batch: The student may see it in other colours.
+            unlabelled: It is needed, and used, only by a task with CCT.
+        """
+        x = self.inputs(self.data.student_view(batch))
+        if not self.cct:
+            return split_outputs(self.model(x), self.channels), 0.0
+        checks.check_unlabelled(unlabelled is not None)
+        assert unlabelled is not None
+        hook = self.consistency.auxiliary.hook
+        output, z, others = on_both(self.model, hook, x, self.inputs(unlabelled))
+        scores = probabilities(split_outputs(others.detach(), self.channels)[CLASSES])
+        loss, terms = self.consistency(z, scores, unlabelled, self._progress)
+        for name, value in terms.items():
+            self.log(f'train_{name}', value, batch_size=len(z))
+        return split_outputs(output, self.channels), loss
+
+    def supervised_loss(
+        self, logits: Tensor, labels: Tensor, target: Tensor, weight: Tensor | None = None
     ) -> Tensor:
-        """Return the supervised loss, plus that on unlabelled images if the task has one.
+        """Return the loss on labelled images.
 
         Args:
             logits: The student's output for the classes, ``(B, C, H, W)``.
             labels: The given labels, ``(B, H, W)``.
             target: What is taught: labels, or distributions ``(B, C, H, W)``.
             weight: Each pixel's weight, ``(B, H, W)``.
-            unlabelled: A batch of unlabelled images.
         """
-        if not self.cct:
-            return self.criterion(logits, target, weight)
-        done = progress(self.trainer, self.global_step, 1)
-        loss = self.criterion(logits, target, self.consistency.weigh(weight, logits, labels, done))
-        checks.check_unlabelled(unlabelled is not None)
-        x = self.inputs(unlabelled)
-        z, output = with_features(self.model, self.consistency.auxiliary.hook, x)
-        scores = probabilities(split_outputs(output.detach(), self.channels)[CLASSES])
-        unsupervised, terms = self.consistency(z, scores, unlabelled, done)
-        for name, value in terms.items():
-            self.log(f'train_{name}', value, batch_size=len(x))
-        return loss + unsupervised
+        if self.cct:
+            weight = self.consistency.weigh(weight, logits, labels, self._progress)
+        return self.criterion(logits, target, weight)
+
+    @property
+    def _progress(self) -> float:
+        return progress(self.trainer, self.global_step, 1)
 
     def log_training(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
         """Record a training step; its metrics are against the given labels.

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..methods.aio2 import CorrectionRule
 from ..methods.cct.unlabelled import CCTSettings
+from ..models.networks import CLASSES
 from .base import BaseSegmentation
 from .batches import fixed_batches, streams
 
@@ -68,7 +69,7 @@ class CCTSegmentation(BaseSegmentation):
         """Teach the main decoder the labels, and the auxiliary ones the main one's predictions."""
         batch, unlabelled = streams(batch)
         labels = self.given_labels(batch)
-        logits = self.class_logits(self.model, self.inputs(self.data.student_view(batch)))
-        loss = self.total_loss(logits, labels, labels, None, unlabelled)
-        self.log_training(loss, logits, labels)
+        outputs, unsupervised = self.run_student(batch, unlabelled)
+        loss = self.supervised_loss(outputs[CLASSES], labels, labels) + unsupervised
+        self.log_training(loss, outputs[CLASSES], labels)
         return loss

@@ -69,6 +69,26 @@ def with_features(network: nn.Module, hook: FeatureHook, x: Tensor) -> tuple[Ten
     return seen[0], logits
 
 
+def on_both(
+    network: nn.Module, hook: FeatureHook, labelled: Tensor, unlabelled: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a network's output for labelled images, and z and the output for unlabelled ones.
+
+    Patches of one size go in one batch. Apart, the main decoder would learn under the batch-norm
+    statistics of the labelled ones, and predict under a mixture of both.
+
+    Args:
+        network: The segmentation network.
+        hook: Names the module whose input is z.
+        labelled: Normalised images, ``(B, C, H, W)``.
+        unlabelled: Others.
+    """
+    if labelled.shape[1:] != unlabelled.shape[1:]:
+        return network(labelled), *with_features(network, hook, unlabelled)
+    z, output = with_features(network, hook, torch.cat([labelled, unlabelled]))
+    return output[: len(labelled)], z[len(labelled) :], output[len(labelled) :]
+
+
 def smoothness_map(x: Tensor) -> Tensor:
     """Return each position's mean Euclidean distance to its 8 neighbours.
 
