@@ -1,4 +1,4 @@
-"""The network for few labels: the compact U-Net, with a frozen DINOv2-S beside its encoder."""
+"""The compact U-Net, with a frozen DINOv2-S beside its encoder."""
 
 from typing import Any
 

@@ -91,7 +91,7 @@ class BaseSegmentation(SemanticSegmentation):
 
         Args:
             model: The network: "compact" (default), which starts from ImageNet unless *weights* is
-                false; "dinov2", which adds DINOv2-S to it, for few labels; or one of TorchGeo's.
+                false; "dinov2", which adds DINOv2-S to it; or one of TorchGeo's.
             backbone: The encoder of TorchGeo's models; default "resnet50". Alone, it means "unet".
             freeze_backbone: Whether the encoder stays as it starts; by default only a pretrained
                 compact one does, on a small site.
