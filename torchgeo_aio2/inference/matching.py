@@ -72,7 +72,7 @@ def match_objects(
     xy = np.concatenate([points for *_, points, _ in outlines]).view(float).reshape(-1, 2)
     box = Box(*np.floor(xy.min(0)).astype(int).tolist(), *np.ceil(xy.max(0)).astype(int).tolist())
     box = box.grown(max(reach + 2, CONTEXT))
-    block = window and window.block(imagery, index, box)
+    block = window.block(imagery, index, box) if window else None
     image, valid = (block.image, block.valid) if block else imagery.read_image(index, box)
     inner = ~dilate(torch.from_numpy(~valid), 3).numpy()
     edges = image_edges(image, inner)
