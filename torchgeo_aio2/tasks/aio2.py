@@ -225,7 +225,7 @@ class AIO2Segmentation(BaseSegmentation):
 
     def on_train_epoch_start(self) -> None:
         self._added = torch.zeros(2, self.num_classes, dtype=torch.long, device=self.device)
-        self.probe.reset()
+        self.probe.reset(self)
         self._unseen_share[:] = torch.tensor(self.schedule.phase.unseen_share or 1.0)
         live = self.teacher if self.settings.correct_model == 'teacher' else self.model
         frozen = self.o2c_active and self.settings.correct_base == 'epoch'

@@ -45,7 +45,6 @@ class TeacherProbe:
 
     def __init__(self) -> None:
         self.batches: list[Sample] = []
-        self._matrix: Tensor | None = None
 
     def draw(self, task: Any) -> None:
         """Read the sample, with the labels as they lie now."""
@@ -53,9 +52,10 @@ class TeacherProbe:
         count = min(16, max(2, task.trainer.num_training_batches // 6))
         self.batches = fixed_batches(task, int(count))
 
-    def reset(self) -> None:
-        """Forget what has been counted."""
-        self._matrix = None
+    def reset(self, task: Any) -> None:
+        """Start an epoch's count."""
+        shape = task.num_classes + 1, task.num_classes
+        self._matrix = torch.zeros(shape, dtype=torch.long, device=task.device)
 
     def count(self, logits: Tensor, labels: Tensor) -> None:
         """Count a batch on which the teacher has been run.
@@ -64,14 +64,13 @@ class TeacherProbe:
             logits: Its output for the classes, ``(B, C, H, W)``.
             labels: The given labels, ``(B, H, W)``.
         """
-        predicted, classes = metrics.predicted_classes(logits), max(2, logits.shape[1])
-        matrix = metrics.confusion_matrix(predicted, labels, classes, IGNORE)
-        self._matrix = matrix if self._matrix is None else self._matrix + matrix
+        predicted, classes = metrics.predicted_classes(logits), self._matrix.shape[1]
+        self._matrix += metrics.confusion_matrix(predicted, labels, classes, IGNORE)
 
     @torch.no_grad()
     def matrix(self, task: Any) -> Tensor:
         """Return the epoch's confusion matrix over all ranks, ``(C, C)``."""
-        for batch in self.batches if self._matrix is None else ():
+        for batch in () if self._matrix.any() else self.batches:
             batch = task.transfer_batch_to_device(batch, task.device, 0)
             with task.trainer.precision_plugin.forward_context():
                 logits = task.class_logits(task.teacher, task.inputs(batch))
