@@ -147,7 +147,6 @@ def test_a_kept_block_is_used_only_while_its_inputs_hold(
     trained, searches, monkeypatch, change, expected
 ):
     arguments = [*trained, '--output-dir=again', '--trainer.precision=32-true']
-    arguments = [*trained, '--output-dir=again', '--trainer.precision=32-true']
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr('torchgeo_aio2.inference.export.write_round', lambda *_: 1 / 0)
         aio2('export', *arguments)

@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import re
 import shutil
 from pathlib import Path
 
@@ -126,7 +127,7 @@ def test_a_nul_does_not_hide_a_row(name):
     Path('a.csv').write_bytes(text)
     Path('a.csv.gz').write_bytes(gzip.compress(text))
     shutil.make_archive('a', 'zip', base_dir='a.csv')
-    with pytest.raises(InputError, match=rf'{name}.*row 2 has a NUL'):
+    with pytest.raises(InputError, match=rf'{re.escape(name)}.*row 2 has a NUL'):
         taught(name, labels_crs=making.CRS)
 
 
